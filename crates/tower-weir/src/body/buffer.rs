@@ -1,0 +1,91 @@
+//! Reading a body ahead, within a bound, without losing any of it.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Bytes, BytesMut};
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+
+use super::{Body, BodyError, Polled};
+
+impl Body {
+    /// Brings the body into memory, unless it has trailers or more than `limit` bytes: such a
+    /// body comes back as a stream that still has all of its frames.
+    pub(crate) async fn buffer(mut self, limit: usize) -> Result<Self, BodyError> {
+        if self.in_memory().is_some() || self.size_hint().lower() > limit as u64 {
+            return Ok(self);
+        }
+        let mut data = Joined::default();
+        let mut trailers = None;
+        while data.len() <= limit && trailers.is_none() {
+            match self.frame().await.transpose()?.map(Frame::into_data) {
+                Some(Ok(more)) => data.push(more),
+                Some(Err(frame)) => trailers = Some(frame),
+                None => return Ok(data.into_bytes().into()),
+            }
+        }
+        let read = [Frame::data(data.into_bytes())].into_iter().chain(trailers);
+        Ok(Self::new(Resumed { read: read.collect(), rest: self }))
+    }
+
+    /// A body that is all in memory, and ends with trailers.
+    pub(crate) fn with_trailers(data: Bytes, trailers: http::HeaderMap) -> Self {
+        let read = [Frame::data(data), Frame::trailers(trailers)].into();
+        Self::new(Resumed { read, rest: Self::empty() })
+    }
+}
+
+/// Pieces of data as one. A lone piece is not copied, and many small ones cost only their size.
+#[derive(Default)]
+pub(crate) struct Joined {
+    lone: Bytes,
+    many: BytesMut,
+}
+
+impl Joined {
+    pub(crate) fn push(&mut self, piece: Bytes) {
+        if self.len() == 0 {
+            self.lone = piece;
+        } else if !piece.is_empty() {
+            self.many.extend_from_slice(&std::mem::take(&mut self.lone));
+            self.many.extend_from_slice(&piece);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    pub(crate) fn as_slice(&self) -> &[u8] {
+        if self.many.is_empty() { &self.lone } else { &self.many }
+    }
+
+    pub(crate) fn into_bytes(self) -> Bytes {
+        if self.many.is_empty() { self.lone } else { self.many.freeze() }
+    }
+}
+
+/// The frames that were read ahead, and then the rest.
+struct Resumed {
+    read: VecDeque<Frame<Bytes>>,
+    rest: Body,
+}
+
+impl http_body::Body for Resumed {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
+        match self.read.pop_front() {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => Pin::new(&mut self.rest).poll_frame(cx),
+        }
+    }
+
+    /// Promises no length, which would make HTTP/1.1 drop the trailers.
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::default()
+    }
+}
