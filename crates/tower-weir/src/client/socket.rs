@@ -1,0 +1,95 @@
+//! A TCP stream that holds a slot, and gives it up when asked while idle.
+
+use std::io::{self, IoSlice, Read};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::slots::Slot;
+
+pub(super) struct Socket {
+    // Declared first, so that it closes before the slot is freed.
+    pub(super) tcp: TcpStream,
+    pub(super) slot: Arc<Slot>,
+    /// It leads to a proxy that reads the requests, and so needs their whole URL.
+    pub(super) forwards: bool,
+}
+
+impl Socket {
+    /// Asks the system, not tokio, which knows only what was so when it last looked.
+    ///
+    /// A runtime that was blocked or stopped between two calls has not seen the server hang up.
+    /// hyper reads before it writes a request, and if it finds the end of the stream then, the
+    /// pool moves the request to another connection.
+    fn read_now(&self, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buf.initialize_unfilled_to(buf.remaining().min(512));
+        match (&*SockRef::from(&self.tcp)).read(room) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            read => Poll::Ready(read.map(|count| buf.advance(count))),
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.slot.link.is_asked_to_close(cx.waker()) {
+            if self.slot.is_surely_idle() {
+                // To hyper this is a server that hung up.
+                return Poll::Ready(Ok(()));
+            }
+            if self.slot.link.idle_since().is_some() {
+                // Some call is in the middle of one poll, so the doubt is brief.
+                cx.waker().wake_by_ref();
+            }
+        }
+        match Pin::new(&mut self.tcp).poll_read(cx, buf) {
+            Poll::Pending if self.slot.link.take_newly_claimed() => self.read_now(buf),
+            polled => polled,
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.tcp.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(cx)
+    }
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        self.tcp.connected().proxy(self.forwards).extra(self.slot.link.clone())
+    }
+}
