@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::connect::Connector;
-use super::dns::Resolver;
+use super::dns::{self, Resolver};
 use super::slots::Slots;
 use super::{Client, Error, Inner};
 
@@ -201,9 +201,9 @@ impl ClientBuilder {
 
     fn tcp(&self) -> HttpConnector<Resolver> {
         #[cfg(feature = "hickory")]
-        let resolver = Resolver::caching(self.dns_ttl);
+        let resolver = dns::caching(self.dns_ttl);
         #[cfg(not(feature = "hickory"))]
-        let resolver = Resolver::System;
+        let resolver = dns::system();
 
         let keepalive = Some(self.tcp_keepalive)
             .filter(|interval| !interval.is_zero())

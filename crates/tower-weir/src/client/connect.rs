@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use http::uri::Scheme;
 use http::{HeaderValue, Uri};
@@ -17,6 +16,7 @@ use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
+use tower::util::BoxCloneService;
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
 use super::dns::Resolver;
@@ -27,6 +27,8 @@ use super::{Error, call};
 
 /// A stream that reaches the server, encrypted if it passes an `https` proxy.
 type Route = MaybeHttpsStream<TokioIo<Socket>>;
+
+type Dial = BoxCloneService<Uri, TokioIo<Socket>, BoxError>;
 
 #[derive(Clone)]
 pub(super) struct Connector {
@@ -77,7 +79,7 @@ impl Connector {
 
     async fn route(self, uri: Uri, slot: Arc<Slot>) -> Result<Route, BoxError> {
         let Some(proxy) = self.proxies.intercept(&uri) else {
-            return Ok(MaybeHttpsStream::Http(self.dial(slot, false).call(uri).await?));
+            return Ok(MaybeHttpsStream::Http(self.dial(slot, false).oneshot(uri).await?));
         };
         // The result has no source, so that the proxy's name is part of the root cause.
         self.through(&proxy, uri, slot).await.map_err(|error| {
@@ -119,8 +121,12 @@ impl Connector {
         }
     }
 
+    /// A connector that opens the socket of this slot.
     fn dial(&self, slot: Arc<Slot>, forwards: bool) -> Dial {
-        Dial { tcp: self.tcp.clone(), slot, forwards }
+        let socket = move |tcp: TokioIo<_>| Socket { tcp: tcp.into_inner(), slot, forwards };
+        Dial::new(
+            self.tcp.clone().map_response(socket).map_response(TokioIo::new).map_err(From::from),
+        )
     }
 }
 
@@ -135,29 +141,5 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         Box::pin(self.clone().connect(uri))
-    }
-}
-
-/// Opens the socket of one slot.
-#[derive(Clone)]
-struct Dial {
-    tcp: HttpConnector<Resolver>,
-    slot: Arc<Slot>,
-    forwards: bool,
-}
-
-impl Service<Uri> for Dial {
-    type Response = TokioIo<Socket>;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let Self { tcp, slot, forwards } = self.clone();
-        let tcp = tcp.oneshot(uri).map_ok(TokioIo::into_inner).err_into();
-        Box::pin(tcp.map_ok(move |tcp| TokioIo::new(Socket { tcp, slot, forwards })))
     }
 }
