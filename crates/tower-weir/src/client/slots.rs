@@ -12,12 +12,21 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{Link, Origin};
 
+/// A connection returns to the pool a moment after its call ends. Waiting this long for it is
+/// cheaper than opening another.
+const RETURN: Duration = Duration::from_millis(2);
+
 /// A connection that has been idle for less than this may be on its way to a waiting call.
 const HANDOVER: Duration = Duration::from_millis(50);
+
+#[cfg(feature = "metrics")]
+const OPENED: &str = "weir_connections_opened_total";
+#[cfg(feature = "metrics")]
+const REUSED: &str = "weir_connections_reused_total";
 
 /// The counts of a [`Client`](super::Client) and its clones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,11 +104,15 @@ impl Slots {
 
     /// Waits until there is room for one more connection to `origin`.
     pub(super) async fn acquire(self: Arc<Self>, origin: Origin) -> Slot {
-        let queue = {
+        let (queue, has_idle) = {
             let hosts = &mut self.table.lock().hosts;
             hosts.retain(|_, host| host.is_waiting() || !host.links.is_empty());
-            hosts.entry(origin.clone()).or_default().queue.clone()
+            let host = hosts.entry(origin.clone()).or_default();
+            (host.queue.clone(), host.links.iter().any(|link| link.idle_since().is_some()))
         };
+        if has_idle {
+            sleep(RETURN).await;
+        }
         let _first = queue.lock().await;
         loop {
             let freed = self.freed.notified();
@@ -161,18 +174,16 @@ impl Slots {
         #[cfg(feature = "metrics")]
         {
             // Described here, as the recorder may be installed after the client is built.
-            metrics::describe_counter!(
-                "weir_connections_total",
-                "Connections that the client opened, and calls that reused one."
-            );
-            metrics::counter!("weir_connections_total", "state" => "opened").increment(1);
+            metrics::describe_counter!(OPENED, "Connections that the client opened.");
+            metrics::describe_counter!(REUSED, "Calls answered on a connection that was reused.");
+            metrics::counter!(OPENED).increment(1);
         }
     }
 
     pub(super) fn count_reused(&self) {
         self.reused.fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
-        metrics::counter!("weir_connections_total", "state" => "reused").increment(1);
+        metrics::counter!(REUSED).increment(1);
     }
 
     pub(super) fn connections(&self) -> Connections {
