@@ -27,13 +27,7 @@ impl Body {
             }
         }
         let read = [Frame::data(data.into_bytes())].into_iter().chain(trailers);
-        Ok(Self::new(Resumed { read: read.collect(), rest: self }))
-    }
-
-    /// A body that is all in memory, and ends with trailers.
-    pub(crate) fn with_trailers(data: Bytes, trailers: http::HeaderMap) -> Self {
-        let read = [Frame::data(data), Frame::trailers(trailers)].into();
-        Self::new(Resumed { read, rest: Self::empty() })
+        Ok(Self::stream(Resumed { read: read.collect(), rest: self }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod error;
+mod timed;
 
 use std::any::Any;
 use std::fmt;
@@ -17,6 +18,7 @@ use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use tower::BoxError;
 
+pub(crate) use buffer::Joined;
 pub use error::{BodyError, BodyErrorKind};
 
 /// What polling a body yields.
@@ -66,13 +68,23 @@ impl Body {
             return Self::empty();
         }
         let body = body.map_err(|error| BodyError::from_source(error.into()));
-        let stream = AsBytes { inner: body }.boxed_unsync();
-        Self { content: Content::Stream(Mutex::new(stream)), read: None }
+        Self::stream(AsBytes { inner: body })
+    }
+
+    pub(crate) fn stream(
+        body: impl http_body::Body<Data = Bytes, Error = BodyError> + Send + 'static,
+    ) -> Self {
+        Self { content: Content::Stream(Mutex::new(body.boxed_unsync())), read: None }
     }
 
     /// A body with nothing in it.
     pub fn empty() -> Self {
         Self::default()
+    }
+
+    /// What is left of a stream that has been sent.
+    pub(crate) fn spent() -> Self {
+        Self::stream(Self::empty())
     }
 
     /// Reads the body to its end.

@@ -1,0 +1,42 @@
+//! A bound on the memory of requests that wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::setting::Count;
+
+pub(crate) const DEFAULT_BYTES: Count = Count(2 << 30);
+
+/// What a waiting call costs beside its body. This bounds the number of calls too.
+const OVERHEAD: u64 = 2048;
+
+#[derive(Debug)]
+pub(crate) struct Backlog {
+    free: Arc<AtomicU64>,
+    pub(crate) max_bytes: u64,
+}
+
+/// Room for one call, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Place {
+    free: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Backlog {
+    pub(crate) fn new(Count(max_bytes): Count) -> Self {
+        Self { free: Arc::new(max_bytes.into()), max_bytes }
+    }
+
+    pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
+        let bytes = body_len as u64 + OVERHEAD;
+        self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;
+        Some(Place { free: self.free.clone(), bytes })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.free.fetch_add(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,108 @@
+//! What the layers tell each other about a call, up and down the stack and across flights.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{Outcome, Priority, Source};
+use crate::money::Charges;
+
+#[derive(Default)]
+pub(crate) struct Journey {
+    /// How many times the request has left, or may have.
+    sends: AtomicU32,
+    /// How many foreign layers lie between ours. Only the deepest of ours touches the provider.
+    pub(super) depth: AtomicU32,
+    /// The highest priority of those who have joined the call, or zero.
+    pub(super) priority: AtomicU8,
+    /// Woken when the priority rises.
+    pub(crate) on_raise: AtomicWaker,
+    pub(super) on_outcome: Notify,
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    pub(crate) source: Source,
+    /// Attempts that failed before the request left.
+    pub(crate) false_starts: u32,
+    pub(crate) queued: Duration,
+    pub(crate) charges: Charges,
+    /// The model that a route chose.
+    pub(crate) target: Option<Arc<str>>,
+    /// The answer is not from the route's first choice, and must not be cached as that.
+    pub(crate) is_fallback: bool,
+    /// A circuit breaker below will hold further attempts back during an outage.
+    pub(crate) is_sheltered: bool,
+    pub(super) joiners: Patience,
+    pub(super) outcome: Option<Outcome>,
+}
+
+/// How long those who have joined a call will wait for it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Patience {
+    #[default]
+    Nobody,
+    Until(Instant),
+    Endless,
+}
+
+impl Journey {
+    pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock()
+    }
+
+    /// Another caller waits for this call, which must now be as urgent and as patient as theirs.
+    pub(crate) fn join(&self, priority: Priority, deadline: Option<Instant>) {
+        let mut log = self.log();
+        log.joiners = log.joiners.max(deadline.map_or(Patience::Endless, Patience::Until));
+        drop(log);
+        if self.priority.fetch_max(priority.get(), Relaxed) < priority.get() {
+            self.on_raise.wake();
+        }
+    }
+
+    /// This call has the answer that `other` fetched.
+    pub(crate) fn follow(&self, other: &Self, source: Source) {
+        let theirs = other.log();
+        let (target, is_fallback) = (theirs.target.clone(), theirs.is_fallback);
+        drop(theirs);
+        let mut log = self.log();
+        (log.source, log.target, log.is_fallback) = (source, target, is_fallback);
+    }
+
+    pub(crate) fn attempts(&self) -> u32 {
+        self.sends.load(Relaxed) + self.log().false_starts
+    }
+
+    /// Marks this moment, to ask later whether the request has been sent since.
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(self.sends.load(Relaxed))
+    }
+
+    pub(crate) fn is_sent_since(&self, mark: Mark) -> bool {
+        self.sends.load(Relaxed) > mark.0
+    }
+
+    pub(crate) fn send(&self) -> Mark {
+        Mark(self.sends.fetch_add(1, Relaxed))
+    }
+
+    /// Takes back the [`send`](Self::send) that returned `mark`.
+    pub(crate) fn unsend(&self, mark: Mark) {
+        _ = self.sends.compare_exchange(mark.0 + 1, mark.0, Relaxed, Relaxed);
+    }
+
+    pub(crate) fn conclude(&self, outcome: Outcome) {
+        self.log().outcome = Some(outcome);
+        self.on_outcome.notify_waiters();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(u32);

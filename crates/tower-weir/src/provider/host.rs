@@ -1,0 +1,64 @@
+//! What is documented about the well-known hosts' quotas.
+
+use serde::Deserialize;
+
+/// What a provider counts against a quota of tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Charge {
+    /// The input and the output that were really used.
+    Usage,
+    /// Only the input, as at Gemini.
+    Input,
+    /// The input and the request's whole output cap, with no refund, as at Azure and Groq.
+    InputPlusCap,
+}
+
+#[derive(Debug)]
+pub(crate) struct Host {
+    domains: &'static [&'static str],
+    /// OpenTelemetry's `gen_ai.provider.name`.
+    pub(crate) provider: Option<&'static str>,
+    pub(crate) charge: Charge,
+    /// Input read from the prompt cache uses no quota.
+    pub(crate) cached_is_free: bool,
+    /// A minute's requests are known to be enforced over seconds.
+    pub(crate) is_paced: bool,
+}
+
+const OTHER: Host = Host {
+    domains: &[],
+    provider: None,
+    charge: Charge::Usage,
+    cached_is_free: false,
+    is_paced: false,
+};
+
+const fn host(provider: &'static str, domains: &'static [&'static str]) -> Host {
+    Host { domains, provider: Some(provider), ..OTHER }
+}
+
+const AZURE: &[&str] =
+    &["openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com"];
+
+static HOSTS: &[Host] = &[
+    host("openai", &["api.openai.com"]),
+    Host { cached_is_free: true, ..host("anthropic", &["api.anthropic.com"]) },
+    Host { charge: Charge::Input, ..host("gcp.gemini", &["generativelanguage.googleapis.com"]) },
+    Host { charge: Charge::InputPlusCap, is_paced: true, ..host("azure.ai.openai", AZURE) },
+    Host { charge: Charge::InputPlusCap, cached_is_free: true, ..host("groq", &["api.groq.com"]) },
+    host("deepseek", &["api.deepseek.com"]),
+    host("mistral_ai", &["api.mistral.ai"]),
+];
+
+impl Host {
+    /// Looks up a lower-case `host` or `host:port`.
+    pub(crate) fn of(authority: &str) -> &'static Self {
+        let name = authority.split(':').next().unwrap_or_default();
+        let within = |domain: &&str| {
+            name.strip_suffix(domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'))
+        };
+        HOSTS.iter().find(|host| host.domains.iter().any(within)).unwrap_or(&OTHER)
+    }
+}

@@ -1,0 +1,67 @@
+//! Lenient reading of JSON: a field of an unexpected type is absent, and spoils nothing else.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::usage::MAX_COUNT;
+
+/// A field that is skipped over until someone asks what it holds. `null` is absent.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Field<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+impl<'a> Field<'a> {
+    /// The value that follows `"key":` at `rest`, which starts just after the key.
+    pub(super) fn after_key(rest: &'a [u8]) -> Self {
+        let value = rest.trim_ascii_start().strip_prefix(b":").unwrap_or_default();
+        Self::deserialize(&mut serde_json::Deserializer::from_slice(value)).unwrap_or_default()
+    }
+
+    pub(super) fn is_set(self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self(self.0.or(other.0))
+    }
+
+    /// The JSON text of the value.
+    pub(super) fn raw(self) -> &'a str {
+        self.0.map_or("", RawValue::get)
+    }
+
+    pub(super) fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.0?.get()).ok()
+    }
+
+    pub(super) fn is_true(self) -> bool {
+        self.raw() == "true"
+    }
+
+    pub(super) fn text(self) -> Option<Cow<'a, str>> {
+        let text = self.raw().strip_prefix('"')?.strip_suffix('"')?;
+        if text.contains('\\') { self.parse().map(Cow::Owned) } else { Some(text.into()) }
+    }
+
+    /// A number, written bare or as a string.
+    pub(super) fn number(self) -> Option<f64> {
+        self.raw().trim_matches('"').parse().ok()
+    }
+
+    /// A number that makes sense as a count of tokens.
+    pub(super) fn count(self) -> Option<u64> {
+        let count = self.number().filter(|count| (0.0..=MAX_COUNT as f64).contains(count))?;
+        Some(count.ceil() as u64)
+    }
+}
+
+pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// A name from outside, cut to a length that is safe to keep.
+pub(super) fn bounded(name: &str) -> &str {
+    &name[..name.floor_char_boundary(256)]
+}

@@ -1,0 +1,176 @@
+//! Reading a request once, into a summary that all layers use.
+
+mod fields;
+mod prompt;
+
+use http::Method;
+use http::request::Parts;
+
+use super::format::model_in_path;
+use super::json::bounded;
+use super::usage::MAX_COUNT;
+use super::{Api, Format, text};
+use fields::Fields;
+
+/// Counts the tokens in a text.
+pub(crate) type Tokenizer = dyn Fn(&str) -> u64 + Send + Sync;
+
+/// A request extension that states a call's size, in place of the estimate.
+///
+/// The usage that the provider reports still corrects it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tokens {
+    input: u64,
+    output: u64,
+}
+
+impl Tokens {
+    /// The tokens of the prompt, and those expected in answer.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input: input.min(MAX_COUNT), output: output.min(MAX_COUNT) }
+    }
+}
+
+/// What the layers need to know of a request.
+#[derive(Clone, Debug)]
+pub(crate) struct Summary {
+    pub(crate) format: Format,
+    /// `host/model`, which names the default lane and circuit.
+    route: String,
+    host_len: usize,
+    /// The input tokens, media included.
+    pub(crate) input: u64,
+    /// The part of `input` that is surely there: text, or a stated size.
+    pub(crate) sure_input: u64,
+    /// True if `input` is an estimate of nothing but text, so that usage can calibrate it.
+    pub(crate) is_all_text: bool,
+    /// The output that the caller said to expect.
+    pub(crate) stated_output: Option<u64>,
+    /// The most output that the request allows, over all its choices.
+    pub(crate) cap: Option<u64>,
+    pub(crate) is_stream: bool,
+    /// Sending it twice could do something twice.
+    pub(crate) is_stateful: bool,
+    /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
+    pub(crate) is_perishable: bool,
+    pub(crate) is_deterministic: bool,
+}
+
+impl Summary {
+    /// `body` is the request's JSON, if it is in memory.
+    pub(crate) fn read(
+        head: &Parts,
+        body: Option<&[u8]>,
+        format: Format,
+        tokenizer: Option<&Tokenizer>,
+    ) -> Self {
+        let understood = body.filter(|_| format.is_understood());
+        let fields = understood.and_then(|body| Fields::scan(body, tokenizer));
+        let fields = fields.filter(|fields| fields.belong_to(&format));
+        let format = match format {
+            Format::Grpc => format,
+            Format::Described(_) if body.is_some() => format,
+            _ if fields.is_some() => format,
+            _ => Format::Unknown,
+        };
+        let mut summary = Self::unread(head, format);
+        if let Some(fields) = &fields {
+            summary.fill(head, fields);
+        }
+        if let (Format::Described(api), Some(body)) = (summary.format.clone(), body) {
+            summary.describe(&api, head, body);
+        }
+        if let Some(&stated) = head.extensions.get::<Tokens>() {
+            summary.state(stated);
+        }
+        summary
+    }
+
+    /// The request's host in lower case, with its port if it names one.
+    pub(crate) fn host(&self) -> &str {
+        &self.route[..self.host_len]
+    }
+
+    pub(crate) fn model(&self) -> Option<&str> {
+        self.route.get(self.host_len + 1..)
+    }
+
+    pub(crate) fn host_and_model(&self) -> &str {
+        &self.route
+    }
+
+    fn unread(head: &Parts, format: Format) -> Self {
+        let in_uri = head.uri.authority().map(|authority| authority.as_str());
+        let host = in_uri.or_else(|| head.headers.get(http::header::HOST)?.to_str().ok());
+        // What stands before an `@` is a credential.
+        let host = bounded(host.unwrap_or_default().rsplit('@').next().unwrap_or_default());
+        let mut route = String::with_capacity(host.len() + 48);
+        route.push_str(host.strip_suffix(":443").unwrap_or(host));
+        route.make_ascii_lowercase();
+        let is_safe = matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS);
+        Self {
+            is_stateful: !(is_safe || format.is_understood()),
+            format,
+            host_len: route.len(),
+            route,
+            input: 0,
+            sure_input: 0,
+            is_all_text: false,
+            stated_output: None,
+            cap: None,
+            is_stream: false,
+            is_perishable: false,
+            is_deterministic: false,
+        }
+    }
+
+    fn fill(&mut self, head: &Parts, fields: &Fields<'_>) {
+        self.is_deterministic = !self.format.generates() || fields.temperature == Some(0.0);
+        if matches!(self.format, Format::CountTokens) {
+            return;
+        }
+        let path = head.uri.path();
+        let in_path = model_in_path(path).map(|range| path[range].into());
+        if let Some(model) = in_path.or_else(|| fields.model.text()) {
+            self.set_model(&model);
+        }
+        self.sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
+        self.input = (self.sure_input + fields.prompt.media).min(MAX_COUNT);
+        self.is_all_text = fields.prompt.media == 0 && !fields.has_input_elsewhere;
+        self.cap = fields.cap.map(|cap| cap.saturating_mul(fields.choices.max(1)).min(MAX_COUNT));
+        self.is_stream = match self.format {
+            Format::GeminiStream => true,
+            Format::Ollama => fields.stream.raw() != "false",
+            _ => fields.stream.is_true(),
+        };
+        self.is_stateful = fields.is_stateful;
+        self.is_perishable = fields.is_perishable || fields.cap == Some(0);
+    }
+
+    fn describe(&mut self, api: &Api, head: &Parts, body: &[u8]) {
+        if let Some(model) = api.model.as_ref().and_then(|model| model(head, body)) {
+            self.set_model(&model);
+        }
+        if let Some(tokens) = &api.tokens {
+            self.state(tokens(head, body));
+        }
+        if let Some(stateful) = &api.stateful {
+            self.is_stateful = stateful(head, body);
+        }
+    }
+
+    fn set_model(&mut self, model: &str) {
+        self.route.truncate(self.host_len);
+        self.route.push('/');
+        self.route.push_str(bounded(model));
+    }
+
+    fn state(&mut self, tokens: Tokens) {
+        (self.input, self.sure_input) = (tokens.input, tokens.input);
+        self.stated_output = Some(tokens.output);
+        self.is_all_text = false;
+    }
+}
+
+#[cfg(test)]
+mod tests;

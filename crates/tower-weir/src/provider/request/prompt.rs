@@ -1,0 +1,121 @@
+//! Weighing a prompt of any shape while it is scanned, without building it.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::Tokenizer;
+use super::fields::Key;
+use crate::provider::text;
+
+/// What an image, a recording or a file is taken to cost, as its encoded length is no guide.
+/// Providers charge from 258 to about 1,600 for an ordinary image.
+const MEDIA_TOKENS: u64 = 1000;
+/// The markers that a chat template puts around each message.
+const MESSAGE_TOKENS: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Prompt {
+    /// A weight, as in [`text::weight`].
+    pub(super) text: u64,
+    pub(super) media: u64,
+}
+
+pub(super) struct Weigher<'a> {
+    prompt: &'a mut Prompt,
+    tokenizer: Option<&'a Tokenizer>,
+    /// This value stands under the key `data`, which holds either base64 or a text document.
+    is_data: bool,
+}
+
+impl<'a> Weigher<'a> {
+    pub(super) fn new(prompt: &'a mut Prompt, tokenizer: Option<&'a Tokenizer>) -> Self {
+        Self { prompt, tokenizer, is_data: false }
+    }
+
+    fn nested(&mut self, is_data: bool) -> Weigher<'_> {
+        Weigher { prompt: self.prompt, tokenizer: self.tokenizer, is_data }
+    }
+
+    /// A bare number or flag, such as a token's id.
+    fn scalar<E>(self) -> Result<(), E> {
+        self.prompt.text += text::weight_of_tokens(1);
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Weigher<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
+        value.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Weigher<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a prompt")
+    }
+
+    fn visit_str<E>(self, string: &str) -> Result<(), E> {
+        let is_unbroken = |start: &[u8]| !start.contains(&b' ') && start.is_ascii();
+        let looks_encoded = string.as_bytes().get(..64).is_some_and(is_unbroken);
+        if looks_encoded && (self.is_data || string.starts_with("data:")) {
+            self.prompt.media += MEDIA_TOKENS;
+            return Ok(());
+        }
+        let weight = match self.tokenizer {
+            Some(count) => text::weight_of_tokens(count(string)),
+            None => text::weight(string.as_bytes()),
+        };
+        self.prompt.text += weight;
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Key(key)) = map.next_key()? {
+            match &*key {
+                "role" => self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS),
+                "image_url" | "video_url" | "audio_url" | "file_url" | "file_id" | "file_data"
+                | "input_audio" | "images" | "inlineData" | "inline_data" | "fileData" => {
+                    self.prompt.media += MEDIA_TOKENS;
+                }
+                "type" | "model" | "id" | "cache_control" | "media_type" | "signature"
+                | "thoughtSignature" | "thought_signature" | "encrypted_content" => {}
+                key => {
+                    map.next_value_seed(self.nested(key == "data"))?;
+                    continue;
+                }
+            }
+            map.next_value::<IgnoredAny>()?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(self.nested(false))?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+        self.scalar()
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        self.scalar()
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        self.scalar()
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        self.scalar()
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

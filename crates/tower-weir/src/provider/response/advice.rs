@@ -1,0 +1,60 @@
+//! What a provider says about trying again.
+
+use std::time::{Duration, SystemTime};
+
+use http::HeaderMap;
+
+/// Longer waits are all alike, and could overflow a clock.
+const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Advice {
+    /// The least time to wait.
+    pub(crate) wait: Option<Duration>,
+    /// Overrides the rule by status.
+    pub(crate) should_retry: Option<bool>,
+}
+
+impl Advice {
+    /// Only for failures: `Retry-After` has been seen on a 200, where it means nothing.
+    pub(super) fn of_headers(headers: &HeaderMap) -> Self {
+        let millis = || seconds(header(headers, "retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
+        let wait = millis().or_else(|| retry_after(headers)).or_else(|| draft_reset(headers));
+        let should_retry = header(headers, "x-should-retry").and_then(|flag| flag.parse().ok());
+        Self { wait, should_retry }
+    }
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    Some(headers.get(name)?.to_str().ok()?.trim())
+}
+
+/// A wait, if `seconds` makes sense as one.
+pub(super) fn seconds(seconds: f64) -> Option<Duration> {
+    let is_sensible = seconds > 0.0 && seconds.is_finite();
+    is_sensible.then(|| Duration::from_secs_f64(seconds.min(LONGEST.as_secs_f64())))
+}
+
+/// The wait until `time`, by the provider's own clock if it gave a `Date`.
+pub(super) fn until(time: SystemTime, headers: &HeaderMap) -> Option<Duration> {
+    let date = header(headers, "date").and_then(|date| httpdate::parse_http_date(date).ok());
+    seconds(time.duration_since(date.unwrap_or_else(SystemTime::now)).ok()?.as_secs_f64().ceil())
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = header(headers, "retry-after")?;
+    match value.parse() {
+        Ok(number) => seconds(number),
+        Err(_) => until(httpdate::parse_http_date(value).ok()?, headers),
+    }
+}
+
+/// The IETF draft's `RateLimit: "rpm";r=0;t=8`: the longest wait of the policies that are spent.
+fn draft_reset(headers: &HeaderMap) -> Option<Duration> {
+    let waits = header(headers, "ratelimit")?.split(',').filter_map(|policy| {
+        let parameter = |name| policy.split(';').find_map(|p| p.trim().strip_prefix(name));
+        parameter("r=").filter(|&remaining| remaining == "0")?;
+        seconds(parameter("t=")?.parse().ok()?)
+    });
+    waits.max()
+}

@@ -1,0 +1,134 @@
+//! One event of a stream, or a whole plain body, in any of the known formats.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::{self, Finder};
+use serde::Deserialize;
+
+use crate::provider::json::Field;
+use crate::provider::{Format, text};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub(super) struct Event<'a> {
+    pub(super) r#type: Field<'a>,
+    pub(super) error: Field<'a>,
+    pub(super) status: Field<'a>,
+    pub(super) model: Field<'a>,
+    pub(super) model_version: Field<'a>,
+    pub(super) usage: Field<'a>,
+    pub(super) usage_metadata: Field<'a>,
+    /// These three hold an object with fields like this one's.
+    pub(super) message: Field<'a>,
+    pub(super) response: Field<'a>,
+    #[serde(rename = "x_groq")]
+    pub(super) x_groq: Field<'a>,
+    pub(super) choices: Field<'a>,
+    pub(super) candidates: Field<'a>,
+    #[serde(rename = "stop_reason")]
+    pub(super) stop_reason: Field<'a>,
+    pub(super) delta: Field<'a>,
+    pub(super) done: Field<'a>,
+    #[serde(rename = "prompt_eval_count")]
+    pub(super) prompt_eval_count: Field<'a>,
+    #[serde(rename = "eval_count")]
+    pub(super) eval_count: Field<'a>,
+}
+
+impl<'a> Event<'a> {
+    /// What can be found in an event whose middle is missing.
+    pub(super) fn salvage(bytes: &'a [u8]) -> Self {
+        let value = |key: &str, at: Option<usize>| {
+            at.map_or_else(Field::default, |at| Field::after_key(&bytes[at + key.len()..]))
+        };
+        // Further in, the same keys may belong to the content.
+        let early =
+            |key: &str| value(key, memmem::find(&bytes[..512.min(bytes.len())], key.as_ref()));
+        let last = |key: &str| value(key, memmem::rfind(bytes, key.as_ref()));
+        Self {
+            r#type: early("\"type\""),
+            error: early("\"error\""),
+            status: early("\"status\""),
+            model: early("\"model\"").or(last("\"model\"")),
+            model_version: last("\"modelVersion\""),
+            usage: last("\"usage\""),
+            usage_metadata: last("\"usageMetadata\""),
+            done: last("\"done\""),
+            prompt_eval_count: last("\"prompt_eval_count\""),
+            eval_count: last("\"eval_count\""),
+            ..Self::default()
+        }
+    }
+}
+
+/// A key, found by searching rather than parsing. Quotes within strings are escaped, so the
+/// closing quote and the colon after it tell a key from a text.
+pub(super) struct Key(LazyLock<Finder<'static>>);
+
+macro_rules! keys {
+    ($($name:ident = $key:literal),* $(,)?) => {
+        $(pub(super) static $name: Key = Key(LazyLock::new(|| Finder::new(concat!($key, "\""))));)*
+    };
+}
+
+keys! {
+    // This and the next also find `reasoning_content` and the like.
+    CONTENT = "content",
+    TEXT = "text",
+    ARGUMENTS = "arguments",
+    REASONING = "reasoning",
+    REFUSAL = "refusal",
+    THINKING = "thinking",
+    PARTIAL_JSON = "partial_json",
+    DELTA = "delta",
+    RESPONSE = "response",
+    FINISH_REASON = "finish_reason",
+    GEMINI_FINISH_REASON = "finishReason",
+    BLOCK_REASON = "blockReason",
+}
+
+impl Key {
+    /// The strings that stand under this key anywhere in `json`, with their escapes.
+    pub(super) fn strings<'a>(&'a self, mut json: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let finder = &*self.0;
+        std::iter::from_fn(move || {
+            loop {
+                json = &json[finder.find(json)? + finder.needle().len()..];
+                let value =
+                    json.trim_ascii_start().strip_prefix(b":").map(<[u8]>::trim_ascii_start);
+                if let Some(string) = value.and_then(|value| value.strip_prefix(b"\"")) {
+                    let found;
+                    (found, json) = string.split_at(string_len(string));
+                    return Some(found);
+                }
+            }
+        })
+    }
+}
+
+fn string_len(bytes: &[u8]) -> usize {
+    let mut at = 0;
+    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
+        at += if byte == b'\\' { 2 } else { 1 };
+    }
+    at.min(bytes.len())
+}
+
+/// The weight of the generated text in an event, as in [`text::weight`].
+pub(super) fn generated(format: &Format, json: &[u8], is_document: bool) -> u64 {
+    let keys: &[&Key] = match format {
+        Format::Chat => &[&CONTENT, &ARGUMENTS, &REASONING, &REFUSAL],
+        Format::Responses if is_document => &[&TEXT, &ARGUMENTS],
+        Format::Responses => &[&DELTA],
+        Format::Messages => &[&TEXT, &PARTIAL_JSON, &THINKING],
+        Format::Completions | Format::Gemini | Format::GeminiStream => &[&TEXT],
+        Format::Ollama => &[&CONTENT, &RESPONSE, &THINKING],
+        _ => &[],
+    };
+    // An event of a stream has one text, unless a server repeats it under another name.
+    let weights = keys.iter().map(|key| {
+        let texts = key.strings(json).filter(|text| !text.is_empty());
+        texts.take(if is_document { usize::MAX } else { 1 }).map(text::weight).sum::<u64>()
+    });
+    if is_document { weights.sum() } else { { weights }.find(|&weight| weight > 0).unwrap_or(0) }
+}

@@ -1,0 +1,176 @@
+//! Watching a response's body to its end, for all layers at once.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body::{Body as _, Frame, SizeHint};
+
+use crate::body::{Body, BodyError, BodyErrorKind, Joined, Polled};
+use crate::provider::{Advice, Ending, Reader, Verdict, grpc};
+
+/// Follows a body. Observers are told in the order in which they were added: innermost first.
+pub(crate) trait Observer: Send {
+    fn data(&mut self, _: &Bytes) {}
+
+    /// Called once, when the call is over. More data may follow a stream's terminal event.
+    fn end(&mut self, ending: &Ending);
+
+    /// Called after `end`, if the body closed by itself and with nothing but data.
+    fn close(&mut self) {}
+}
+
+pub(super) struct Watch {
+    pub(super) source: Body,
+    pub(super) reader: Reader,
+    /// What has been read and not yet handed on.
+    pub(super) ahead: Joined,
+    pub(super) ending: Option<Ending>,
+    /// Set once the source is finished, to the trailers or the error that are still to go out.
+    last: Option<Polled>,
+    observers: Vec<Box<dyn Observer>>,
+}
+
+impl Watch {
+    pub(super) fn new(source: Body, reader: Reader) -> Self {
+        let ahead = Joined::default();
+        Self { source, reader, ahead, ending: None, last: None, observers: Vec::new() }
+    }
+
+    pub(super) fn observe(&mut self, mut observer: Box<dyn Observer>) {
+        if self.ahead.len() > 0 {
+            observer.data(&Bytes::copy_from_slice(self.ahead.as_slice()));
+        }
+        if let Some(ending) = &self.ending {
+            observer.end(ending);
+        }
+        self.observers.push(observer);
+    }
+
+    /// True if all of the body is in `ahead`.
+    pub(super) fn is_all_ahead(&self) -> bool {
+        matches!(self.last, Some(None))
+    }
+
+    /// The error that the body will end with, if it has been met.
+    pub(super) fn error(&self) -> Option<&BodyError> {
+        self.last.as_ref()?.as_ref()?.as_ref().err()
+    }
+
+    /// Reads ahead for as long as `wants_more` says.
+    pub(super) fn poll_ahead(
+        &mut self,
+        cx: &mut Context<'_>,
+        wants_more: impl Fn(&Self) -> bool,
+    ) -> Poll<()> {
+        while self.last.is_none() && wants_more(self) {
+            if let Some(data) = ready!(self.poll_source(cx)) {
+                self.ahead.push(data);
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// The next data, or nothing once `last` is set.
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        match ready!(Pin::new(&mut self.source).poll_frame(cx)).map(|r| r.map(Frame::into_data)) {
+            Some(Ok(Ok(data))) => {
+                self.observers.iter_mut().for_each(|observer| observer.data(&data));
+                if self.reader.data(&data) {
+                    self.conclude(None);
+                }
+                // A server that has sent the promised length does not poll again.
+                if self.source.is_end_stream() {
+                    self.close(None);
+                }
+                return Poll::Ready(Some(data));
+            }
+            Some(Ok(Err(frame))) => self.close(frame.into_trailers().ok()),
+            Some(Err(error)) => self.fail(error),
+            None => self.close(None),
+        }
+        Poll::Ready(None)
+    }
+
+    fn close(&mut self, trailers: Option<HeaderMap>) {
+        self.source = Body::empty();
+        if let Some(trailers) = &trailers {
+            self.reader.trailers(trailers);
+        }
+        let last = if self.conclude(None).is_truncated {
+            Some(Err(BodyErrorKind::Truncated.into()))
+        } else {
+            trailers.map(|trailers| Ok(Frame::trailers(trailers)))
+        };
+        if last.is_none() {
+            self.observers.iter_mut().for_each(|observer| observer.close());
+        }
+        self.observers.clear();
+        self.last = Some(last);
+    }
+
+    fn fail(&mut self, error: BodyError) {
+        use BodyErrorKind::{Deadline, IdleTimeout, Lagged};
+        self.source = Body::empty();
+        let was_over = self.ending.is_some();
+        let is_ours = matches!(error.kind(), Deadline | Lagged);
+        self.conclude(Some(if is_ours { Verdict::Cancelled } else { Verdict::Failed }));
+        self.observers.clear();
+        self.last = Some(if was_over {
+            None
+        } else if self.reader.is_grpc() && matches!(error.kind(), Deadline | IdleTimeout) {
+            let status = StatusCode::GATEWAY_TIMEOUT;
+            Some(Ok(Frame::trailers(grpc::failure(status, &error.to_string(), Advice::default()))))
+        } else {
+            Some(Err(error))
+        });
+    }
+
+    fn conclude(&mut self, interruption: Option<Verdict>) -> &Ending {
+        self.ending.get_or_insert_with(|| {
+            let ending = self.reader.end(interruption);
+            self.observers.iter_mut().for_each(|observer| observer.end(&ending));
+            ending
+        })
+    }
+}
+
+impl http_body::Body for Watch {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
+        if self.ahead.len() > 0 {
+            let ahead = std::mem::take(&mut self.ahead).into_bytes();
+            return Poll::Ready(Some(Ok(Frame::data(ahead))));
+        }
+        if self.last.is_none()
+            && let Some(data) = ready!(self.poll_source(cx))
+        {
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        Poll::Ready(self.last.as_mut().and_then(Option::take))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ahead.len() == 0 && self.is_all_ahead()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.source.size_hint().exact() {
+            Some(rest) if !matches!(self.last, Some(Some(_))) => {
+                SizeHint::with_exact(rest.saturating_add(self.ahead.len() as u64))
+            }
+            _ => SizeHint::default(),
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // The source may be watched too, and what lies further in ends first.
+        self.source = Body::empty();
+        self.conclude(Some(Verdict::Cancelled));
+    }
+}
