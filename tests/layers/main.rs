@@ -1,0 +1,5 @@
+//! Each layer through its public API, against the simulated provider and under a paused clock.
+
+mod support;
+
+mod timeout;
