@@ -14,6 +14,9 @@ use crate::setting::{Count, Hook};
 /// The key that all share once the table is full.
 pub(crate) const OVERFLOW: &str = "(overflow)";
 
+/// The name of limits or a budget that all keys share.
+pub(crate) const GLOBAL: &str = "(global)";
+
 /// The default bound on lanes, circuits and the like.
 pub(crate) const DEFAULT_KEYS: Count = Count(10_000);
 

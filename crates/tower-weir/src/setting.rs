@@ -75,12 +75,15 @@ macro_rules! checked {
                 assert!($is_valid(&value), "`{key}` must be {}, not {value:?}", $valid);
                 Self(value)
             }
+
+            pub(crate) fn parse(text: &str) -> Option<Self> {
+                $parse(text).ok().filter($is_valid).map(Self)
+            }
         }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let parse = |text: &str| $parse(text).ok().filter($is_valid).map(Self);
-                Expect { valid: $valid, parse }.read(from)
+                Expect { valid: $valid, parse: Self::parse }.read(from)
             }
         }
     };
@@ -140,6 +143,13 @@ impl Span {
 
     pub(crate) fn get(self) -> Duration {
         self.0.min(FOREVER)
+    }
+}
+
+impl Share {
+    #[track_caller]
+    pub(crate) fn all_of(key: &str, values: impl IntoIterator<Item = f64>) -> Vec<Self> {
+        values.into_iter().map(|value| Self::of(key, value)).collect()
     }
 }
 

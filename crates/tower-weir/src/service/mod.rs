@@ -90,6 +90,10 @@ impl<E: Fault> Chain<E> {
         Self { first: Arc::new(Link { layer: layer.clone(), next: self.first }), ..self }
     }
 
+    pub(crate) fn under_any(self, layer: &Option<impl Middleware>) -> Self {
+        layer.iter().fold(self, Self::under)
+    }
+
     /// Changes what is done when a request comes in, and adds no link.
     pub(crate) fn amended(mut self, amend: impl FnOnce(&mut Intake)) -> Self {
         amend(&mut self.intake);

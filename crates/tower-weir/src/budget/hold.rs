@@ -1,0 +1,68 @@
+//! An attempt's hold on its budget.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::wallet::Wallet;
+use crate::call::{Call, Journey, Mark};
+use crate::clock::Time;
+use crate::keyed::Idle;
+use crate::money::{Cost, Price};
+use crate::provider::{Ending, Summary, Usage, Verdict};
+use crate::quota::Sizes;
+use crate::reply::Refusal;
+
+/// Dropping it pays for the attempt, and frees what was set aside.
+pub(super) struct Hold {
+    wallet: Arc<Wallet>,
+    held: u64,
+    price: Price,
+    sizes: Arc<Mutex<Sizes>>,
+    request: Arc<Summary>,
+    journey: Arc<Journey>,
+    began: (Mark, Instant),
+    /// What is paid for if the request has left. With no answer, that is its input.
+    usage: Usage,
+}
+
+impl Hold {
+    pub(super) fn take(
+        wallet: Arc<Wallet>,
+        (price, sizes): (Price, Arc<Mutex<Sizes>>),
+        call: &Call,
+    ) -> Result<Self, Refusal> {
+        let (request, journey) = (call.summary().clone(), call.journey.clone());
+        let forecast = sizes.lock().forecast(&request, None);
+        let held = price.of(&Usage::new(forecast.input, forecast.output)).map_or(0, Cost::nanos);
+        wallet.hold(held)?;
+        let (began, usage) = ((journey.mark(), Instant::now()), Usage::new(request.input, 0));
+        Ok(Self { wallet, held, price, sizes, request, journey, began, usage })
+    }
+
+    pub(super) fn settle(mut self, ending: &Ending) {
+        self.usage = ending.usage.unwrap_or_default();
+        if let (Some(usage), Verdict::Success) = (ending.usage, ending.verdict) {
+            let mut sizes = self.sizes.lock();
+            sizes.learn_output(&self.request, usage.output_tokens(), self.began.1.elapsed());
+            if !usage.is_estimated() {
+                sizes.learn_input(&self.request, usage.input_tokens());
+            }
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let cost = self.price.of(&self.usage).filter(|_| self.journey.is_sent_since(self.began.0));
+        self.wallet.settle(self.held, cost.map_or(0, Cost::nanos));
+    }
+}
+
+/// Sizes are soon learned again, so they can make way at any time.
+impl Idle for Mutex<Sizes> {
+    fn idle_since(&self, now: Time) -> Option<Time> {
+        Some(now)
+    }
+}

@@ -1,0 +1,63 @@
+//! The `[budget]` table.
+
+use serde::{Deserialize, Deserializer};
+
+use crate::keyed::{DEFAULT_KEYS, KeyFn};
+use crate::quota::{Calendar, OnAlert};
+use crate::setting::{Amount, Count, Expect, Share, Window};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub(super) limit: Amount,
+    #[serde(default = "daily", deserialize_with = "period")]
+    pub(super) per: Calendar,
+    #[serde(default)]
+    pub(super) alert_at: Vec<Share>,
+    #[serde(default)]
+    pub(super) allow_unpriced: bool,
+    #[serde(default = "default_keys")]
+    pub(super) max_budgets: Count,
+    #[serde(skip)]
+    pub(super) key: Option<KeyFn>,
+    #[serde(skip)]
+    pub(super) on_alert: Option<OnAlert>,
+}
+
+impl Settings {
+    #[track_caller]
+    pub(super) fn new(limit: f64, per: Calendar) -> Self {
+        Self {
+            limit: Amount::of("limit", limit),
+            per,
+            alert_at: Vec::new(),
+            allow_unpriced: false,
+            max_budgets: DEFAULT_KEYS,
+            key: None,
+            on_alert: None,
+        }
+    }
+
+    /// The limit in billionths, which is what budgets count in.
+    pub(super) fn nanos(&self) -> u64 {
+        (self.limit.0 * 1e9).round() as u64
+    }
+}
+
+fn daily() -> Calendar {
+    Calendar::Every(std::time::Duration::from_secs(86_400))
+}
+
+fn default_keys() -> Count {
+    DEFAULT_KEYS
+}
+
+fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Calendar, D::Error> {
+    let parse = |text: &str| match text {
+        "month" => Some(Calendar::Monthly),
+        // To humantime a month is 30.44 days, which nobody means.
+        _ if text.contains("month") || text.contains('M') => None,
+        _ => Window::parse(text).map(|window| Calendar::Every(window.0)),
+    };
+    Expect { valid: "\"month\", or a duration such as \"1h\" or \"1d\"", parse }.read(from)
+}

@@ -1,0 +1,60 @@
+//! A call's span, with OpenTelemetry's names for generative AI.
+
+use tracing::Span;
+use tracing::field::Empty;
+
+use crate::call::Journey;
+use crate::provider::{Ending, Host, Summary, Verdict};
+
+pub(super) fn open(request: &Summary) -> Span {
+    let (operation, model) = (request.format.operation(), request.model());
+    let address = || request.host().rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
+    tracing::info_span!(
+        "gen_ai",
+        otel.name = format!("{operation} {}", model.unwrap_or_default()).trim_end(),
+        otel.kind = "client",
+        otel.status_code = Empty,
+        server.address = address().map_or(request.host(), |(name, _)| name),
+        server.port = address().and_then(|(_, port)| port.parse::<u16>().ok()),
+        gen_ai.operation.name = operation,
+        gen_ai.provider.name = Host::of(request.host()).provider,
+        gen_ai.request.model = model,
+        gen_ai.request.max_tokens = request.cap,
+        gen_ai.request.stream = request.is_stream,
+        gen_ai.response.model = Empty,
+        gen_ai.response.time_to_first_chunk = Empty,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        gen_ai.usage.cache_read.input_tokens = Empty,
+        gen_ai.usage.reasoning.output_tokens = Empty,
+        "error.type" = Empty,
+        weir.source = Empty,
+        weir.attempts = Empty,
+        weir.queued_seconds = Empty,
+        weir.cost = Empty,
+    )
+}
+
+pub(super) fn close(span: Span, ending: &Ending, journey: &Journey) {
+    if span.is_disabled() {
+        return;
+    }
+    span.record("gen_ai.response.model", ending.model.as_deref());
+    if let Some(usage) = ending.usage {
+        span.record("gen_ai.usage.input_tokens", usage.input_tokens())
+            .record("gen_ai.usage.output_tokens", usage.output_tokens())
+            .record("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens())
+            .record("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens());
+    }
+    if ending.verdict != Verdict::Success {
+        span.record("error.type", ending.verdict.as_str()).record("otel.status_code", "error");
+    }
+    let (source, queued, cost) = {
+        let log = journey.log();
+        (log.source, log.queued, log.charges.cost())
+    };
+    span.record("weir.source", source.as_str())
+        .record("weir.attempts", journey.attempts())
+        .record("weir.queued_seconds", queued.as_secs_f64())
+        .record("weir.cost", cost.map(|cost| cost.as_f64()));
+}

@@ -1,0 +1,248 @@
+//! A lane that many calls share: its ledger and its queue under one lock, and the task that lets
+//! the queue out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::account::{Account, Entry};
+use super::learn::Brake;
+use super::ledger::{Booking, End, Ledger};
+use super::limiter::Common;
+use super::opening::{Cause, ON_CHANGE, Opening};
+use super::queue::{Queue, Rank, is_hopeless};
+use crate::clock::{Time, before};
+use crate::keyed::{GLOBAL, Idle};
+use crate::provider::{Host, Summary};
+use crate::quota::Alert;
+use crate::reply::{Refusal, RefusalKind};
+use crate::telemetry;
+
+/// The most calls that are let out under one hold of the lock.
+const BATCH: usize = 256;
+
+pub(super) struct Lane {
+    pub(super) names: Names,
+    pub(super) common: Arc<Common>,
+    /// A call of this lane has succeeded, so its name is not an invented one.
+    pub(super) is_proven: AtomicBool,
+    state: Mutex<State>,
+    /// The first call in the queue should be looked at again.
+    on_change: Arc<Notify>,
+}
+
+pub(super) struct Names {
+    /// Safe to show.
+    pub(super) lane: Box<str>,
+    /// For the user's callback alone.
+    pub(super) key: Box<str>,
+    /// The model or pool whose limits apply.
+    pub(super) model: Option<Box<str>>,
+}
+
+pub(super) struct State {
+    pub(super) ledger: Ledger,
+    pub(super) queue: Queue,
+    /// Where the lane stands in the line for the global limits.
+    place: Option<Rank>,
+    has_driver: bool,
+    last_used: Time,
+}
+
+/// Why a call cannot go yet.
+pub(super) struct Blocked {
+    pub(super) opening: Opening,
+    is_global: bool,
+}
+
+impl Lane {
+    pub(super) fn new(names: Names, host: &'static Host, common: Arc<Common>) -> Self {
+        let Common { settings, clock, global, tables, .. } = &*common;
+        let limits = tables.lock().limits_of(names.model.as_deref());
+        let is_blind = limits.is_empty() && !global.is_limited();
+        let brake = (!settings.is_inbound).then(|| Brake::new(is_blind, host.is_paced));
+        let ledger = Ledger::new(Account::new(limits, &settings.alert_at, *clock), brake, host);
+        let (queue, last_used) = (Queue::default(), clock.now());
+        let state = Mutex::new(State { ledger, queue, place: None, has_driver: false, last_used });
+        Self { names, common, is_proven: false.into(), state, on_change: Arc::default() }
+    }
+
+    pub(super) fn label(&self) -> [(&'static str, &'static str); 1] {
+        [("lane", telemetry::label(&self.names.lane, self.is_proven.load(Relaxed)))]
+    }
+
+    /// Runs `change` under the lock, and then raises the alerts that it caused.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let Common { settings, clock, global, .. } = &*self.common;
+        let mut state = self.state.lock();
+        let result = change(&mut state, clock.now());
+        if settings.alert_at.is_empty() {
+            return result;
+        }
+        let own = std::mem::take(&mut state.ledger.account.alerts);
+        drop(state);
+        let raise = |alerts: Vec<Alert>, name: &str, key: &str| {
+            for alert in alerts {
+                Alert { key: key.into(), ..alert }.raise(name, settings.on_alert.as_ref());
+            }
+        };
+        raise(own, &self.names.lane, &self.names.key);
+        if global.is_limited() {
+            raise(global.take_alerts(), GLOBAL, GLOBAL);
+        }
+        result
+    }
+
+    /// Like [`Self::update`], for a change that may let a waiting call go.
+    pub(super) fn loosen<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        self.update(|state, now| {
+            let result = change(state, now);
+            if state.has_driver {
+                self.on_change.notify_one();
+            }
+            result
+        })
+    }
+
+    /// Refuses a request whose input no quota can ever hold.
+    pub(super) fn check_size(
+        &self,
+        state: &State,
+        request: &Summary,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        // How much of the input is cached, and so free, shows only in the answer.
+        if state.ledger.host.cached_is_free && request.stated_output.is_none() {
+            return Ok(());
+        }
+        let too_small = |account: &Account| account.too_small_for(request, now);
+        let quota =
+            too_small(&state.ledger.account).or_else(|| self.common.global.read(too_small)?);
+        quota.map_or(Ok(()), |quota| {
+            let input = request.sure_input;
+            let message = format!("an input of {input} tokens can never fit the quota of {quota}");
+            Err(Refusal::new(RefusalKind::TooLarge, message))
+        })
+    }
+
+    /// Books a call if it is next and there is room.
+    pub(super) fn admit(
+        &self,
+        state: &mut State,
+        request: &Summary,
+        rank: Rank,
+        now: Time,
+    ) -> Result<Booking, Blocked> {
+        let entry = state.ledger.entry(request, now);
+        let moment = state.ledger.moment(&entry, self.common.settings.share_for(rank.priority()));
+        let mut opening = state.ledger.opening(&entry, &moment);
+        if opening.likely <= now && state.queue.first().is_some_and(|first| first < rank) {
+            opening = Opening::perhaps(ON_CHANGE, Cause::Queue);
+        }
+        if opening.likely > now {
+            return Err(Blocked { opening, is_global: false });
+        }
+        let global = self.common.global.book(&entry, &moment, (rank, state.place));
+        let global = global.map_err(|opening| Blocked { opening, is_global: true })?;
+        let mut booking = state.ledger.book(entry);
+        booking.global = global;
+        Ok(booking)
+    }
+
+    pub(super) fn settle(
+        &self,
+        state: &mut State,
+        (booking, request): (&Booking, &Summary),
+        end: End<'_>,
+        now: Time,
+    ) {
+        let spent = state.ledger.settle(booking, request, end, now);
+        state.last_used = now;
+        if let Some(charge) = booking.global {
+            self.common.global.settle(&Entry { charge, ..booking.entry }, spent, now);
+        }
+    }
+
+    /// Sees to it that a task lets the queue out, now that the call of this rank is in it.
+    pub(super) fn drive(self: &Arc<Self>, rank: Rank) {
+        let mut state = self.state.lock();
+        let has_driver = std::mem::replace(&mut state.has_driver, true);
+        let is_first = state.queue.first().is_none_or(|first| first >= rank);
+        drop(state);
+        if !has_driver {
+            tokio::spawn(Driver(Some(self.clone())).run());
+        } else if is_first {
+            self.on_change.notify_one();
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.on_change.notify_one();
+    }
+
+    /// Lets out all that can go. Returns when to look again, or `None` if the queue is empty.
+    fn let_out(&self, state: &mut State, now: Time) -> Option<Time> {
+        let (mut again, mut place) = (Some(now), None);
+        for _ in 0..BATCH {
+            let Some((rank, waiter)) = state.queue.waiters.pop_first() else {
+                (again, state.has_driver) = (None, false);
+                break;
+            };
+            match self.admit(state, &waiter.request, rank, now) {
+                Ok(booking) => waiter.decide(Ok(booking)),
+                Err(Blocked { opening, .. }) if is_hopeless(waiter.latest, &opening, now) => {
+                    waiter.decide(Err(opening.refusal(&self.names.lane, now)));
+                }
+                Err(Blocked { opening, is_global }) => {
+                    state.queue.waiters.insert(rank, waiter);
+                    (again, place) = (Some(opening.likely), is_global.then_some(rank));
+                    break;
+                }
+            }
+        }
+        self.common.global.stand(&self.on_change, &mut state.place, place);
+        again
+    }
+}
+
+/// The task that lets a queue out. It sleeps on one timer, however long the queue is.
+struct Driver(Option<Arc<Lane>>);
+
+impl Driver {
+    async fn run(mut self) {
+        let Some(lane) = self.0.clone() else { return };
+        let mut let_out = |state: &mut State, now| {
+            let again = lane.let_out(state, now);
+            self.0.take_if(|_| again.is_none());
+            again.map(|again| (again, now))
+        };
+        while let Some((again, now)) = lane.update(&mut let_out) {
+            if again <= now {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            let timer = (again != ON_CHANGE).then(|| lane.common.clock.instant_of(again));
+            before(timer, std::pin::pin!(lane.on_change.notified())).await;
+        }
+    }
+}
+
+/// If the task goes down with its runtime, callers on other runtimes wake and queue again.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let Some(lane) = &self.0 else { return };
+        let mut state = lane.state.lock();
+        state.has_driver = false;
+        state.queue.waiters.clear();
+        lane.common.global.stand(&lane.on_change, &mut state.place, None);
+    }
+}
+
+impl Idle for Lane {
+    fn idle_since(&self, now: Time) -> Option<Time> {
+        let state = self.state.lock();
+        (!state.ledger.is_needed(now)).then_some(state.last_used)
+    }
+}

@@ -1,0 +1,150 @@
+//! Quotas that the provider announces, and the part of them that somebody else spends.
+
+use std::time::Duration;
+
+use super::window::WindowGuess;
+use crate::clock::Time;
+use crate::provider::QuotaReading;
+use crate::quota::{Counter, MAX_TRANSIT, Pacer};
+use crate::rate_limit::account::Account;
+use crate::rate_limit::limits::{MINUTE, Quota};
+
+/// The provider's count differs from ours by up to this share with nobody else at work.
+const NOISE: f64 = 0.03;
+/// What others spend is taken at its peak over the last window, kept in this many parts.
+const PARTS: usize = 4;
+/// A quota this full is being used up. From then on it is spent steadily, since only our own
+/// calls bring news of what others spend, and a burst would be out before the news is in.
+const PRESSED: f64 = 0.8;
+/// How much faster than evenly that is, and the share of a window that may go at once.
+const STEADY: (f64, f64) = (1.5, 0.1);
+
+#[derive(Debug)]
+pub(in crate::rate_limit) struct Announced {
+    window: WindowGuess,
+    /// A configured quota is at least as strict.
+    is_covered: bool,
+    read_at: Time,
+    /// The most that others had spent, in each part of a window, the current part first.
+    peaks: [f64; PARTS + 1],
+    part_ends: Time,
+    /// With no news by then, one call may go and fetch some.
+    probe_at: Time,
+    pressed_until: Time,
+    pacer: Pacer,
+}
+
+/// Adopts a reading. `own` is what we had spent when its call was booked, and when that was.
+pub(in crate::rate_limit) fn follow(
+    account: &mut Account,
+    reading: &QuotaReading,
+    (own, booked): (u64, Time),
+    now: Time,
+) {
+    let (unit, gates) = (reading.unit, &mut account.gates);
+    let found = gates.iter().position(|gate| gate.announced.is_some() && gate.quota.unit == unit);
+    let known = found.and_then(|index| gates[index].announced.take());
+    let mut announced = known.unwrap_or_else(|| Box::new(Announced::new(now)));
+    let window = announced.window.update(reading, now);
+    let quota = Quota { unit, amount: reading.limit, window };
+    announced.is_covered = account.limits.all_quotas().any(|configured| {
+        (configured.unit, configured.window) == (unit, window) && configured.amount <= quota.amount
+    });
+    let gate = match found {
+        Some(index) if gates[index].quota == quota => &mut gates[index],
+        _ => {
+            let old = found.map(|index| gates.remove(index));
+            account.open_gate(quota, true, old, now)
+        }
+    };
+    let own = match &gate.counter {
+        // Calls that left just after this one may have arrived before it.
+        Counter::Sliding(count) if booked > gate.began => {
+            own + count.since(booked) - count.since(booked + MAX_TRANSIT)
+        }
+        counter => counter.used(now),
+    };
+    let spent = reading.remaining.map_or(0, |remaining| reading.limit - remaining);
+    announced.note(quota, spent.saturating_sub(own) as f64, now);
+    gate.announced = Some(announced);
+}
+
+impl Announced {
+    fn new(now: Time) -> Self {
+        Self {
+            window: WindowGuess::new(now),
+            is_covered: false,
+            read_at: now,
+            peaks: [0.0; _],
+            part_ends: now,
+            probe_at: now,
+            pressed_until: Time::ZERO,
+            pacer: Pacer::default(),
+        }
+    }
+
+    fn note(&mut self, quota: Quota, foreign: f64, now: Time) {
+        let part = memory(quota) / PARTS as u32;
+        for _ in 0..self.peaks.len() {
+            if self.part_ends <= now {
+                self.peaks.rotate_right(1);
+                (self.peaks[0], self.part_ends) = (0.0, self.part_ends + part);
+            }
+        }
+        self.part_ends = self.part_ends.max(now);
+        if foreign > NOISE * quota.amount as f64 {
+            self.peaks[0] = self.peaks[0].max(foreign);
+        }
+        (self.read_at, self.probe_at) = (now, now + memory(quota));
+    }
+
+    fn foreign(&self) -> f64 {
+        self.peaks.into_iter().fold(0.0, f64::max)
+    }
+
+    /// When a call fits beside what others spend. `fits` tells that for a quota of any size.
+    pub(in crate::rate_limit) fn opening(
+        &self,
+        quota: Quota,
+        size: f64,
+        fits: impl Fn(f64) -> Time,
+    ) -> Time {
+        let paced = self.pacer.next().saturating_sub(quota.window.mul_f64(STEADY.1));
+        let foreign = self.foreign();
+        if foreign == 0.0 {
+            return fits(size).max(paced);
+        }
+        // Headroom that `utilization` leaves is for just such others.
+        let rest = size.min(quota.amount as f64 - foreign);
+        let beside_others = if rest < 1.0 { Time::MAX } else { fits(rest) };
+        beside_others.min(fits(size).max(self.probe_at)).max(paced)
+    }
+
+    /// A call takes this share of the quota, which is then this full.
+    pub(in crate::rate_limit) fn book(&mut self, quota: Quota, share: f64, full: f64, now: Time) {
+        if now >= self.probe_at {
+            self.probe_at = now + memory(quota);
+        }
+        let rest = (1.0 - self.foreign() / quota.amount as f64).max(NOISE);
+        if full > PRESSED * rest && quota.window <= MINUTE {
+            self.pressed_until = now + 2 * quota.window;
+        }
+        if now < self.pressed_until && !self.is_redundant() {
+            self.pacer.take(now, (share / rest / STEADY.0).min(1.0) * quota.window.as_secs_f64());
+        }
+    }
+
+    pub(in crate::rate_limit) fn is_redundant(&self) -> bool {
+        self.is_covered && self.foreign() == 0.0
+    }
+
+    /// False if the limit may have been raised since it was last read.
+    pub(in crate::rate_limit) fn is_recent(&self, now: Time) -> bool {
+        now < self.read_at + MINUTE
+    }
+}
+
+/// How long news of what others spend holds.
+fn memory(quota: Quota) -> Duration {
+    quota.window.min(MINUTE)
+}

@@ -1,0 +1,10 @@
+//! What a provider's answers teach about its limits.
+
+mod announced;
+mod brake;
+mod ramp;
+mod rate;
+mod window;
+
+pub(super) use announced::{Announced, follow};
+pub(super) use brake::{Brake, Throttle};

@@ -1,0 +1,182 @@
+//! A lane's state machine: what it has spent, what it holds and what it has learned.
+
+use std::time::Duration;
+
+use super::account::{Account, Entry};
+use super::gate::Moment;
+use super::learn::{self, Brake, Throttle};
+use super::limits::MINUTE;
+use super::load::Spent;
+use super::opening::Opening;
+use crate::clock::Time;
+use crate::provider::{Ending, Host, QuotaReading, Summary, Unit, Verdict};
+use crate::quota::{MAX_TRANSIT, Sizes};
+
+/// Until outputs are known, a call holds no more than one in this many parts of a quota for its
+/// own, so that a huge cap does not make the start serial.
+const COLD_CALLS: u64 = 16;
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) account: Account,
+    /// Absent where the service below is the user's own.
+    pub(super) brake: Option<Brake>,
+    pub(super) host: &'static Host,
+    sizes: Sizes,
+    /// The longest recent wait for a response's head, which no call's way there can exceed.
+    transit: Option<Duration>,
+}
+
+/// An admitted call's place in the books. It must be settled exactly once.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Booking {
+    pub(super) entry: Entry,
+    /// The rule by which it is booked in the global account, if it is.
+    pub(super) global: Option<crate::provider::Charge>,
+    /// For each unit, what we had spent of the announced quota by then.
+    own: [u64; 4],
+}
+
+/// What a response has told so far.
+pub(super) struct Answer {
+    pub(super) verdict: Verdict,
+    /// The provider wants the lane to pause, for as long as it has said.
+    pub(super) pause: Option<Option<Duration>>,
+    pub(super) readings: [Option<QuotaReading>; 4],
+}
+
+/// How a call ended, as far as the limiter knows.
+#[derive(Clone, Copy)]
+pub(super) enum End<'a> {
+    Unsent,
+    Unanswered,
+    Answered(&'a Ending),
+}
+
+impl Ledger {
+    pub(super) fn new(account: Account, brake: Option<Brake>, host: &'static Host) -> Self {
+        let transit = brake.is_none().then_some(Duration::ZERO);
+        Self { account, brake, host, sizes: Sizes::default(), transit }
+    }
+
+    /// What the request would be booked as now.
+    pub(super) fn entry(&self, request: &Summary, now: Time) -> Entry {
+        let counts_output = |unit| matches!(unit, Unit::Tokens | Unit::OutputTokens);
+        let gates = self.account.gates.iter().filter(|gate| counts_output(gate.quota.unit));
+        let cold_hold = gates.map(|gate| gate.allowed.div_ceil(COLD_CALLS)).min();
+        let charge = self.account.limits.charge.unwrap_or(self.host.charge);
+        Entry { forecast: self.sizes.forecast(request, cold_hold), charge, at: now }
+    }
+
+    pub(super) fn moment(&self, entry: &Entry, share: f64) -> Moment {
+        let transit = self.transit.unwrap_or(MAX_TRANSIT);
+        Moment { now: entry.at, transit, duration: entry.forecast.duration, share }
+    }
+
+    pub(super) fn opening(&self, entry: &Entry, moment: &Moment) -> Opening {
+        let braked = self.brake.as_ref().map(|brake| brake.opening(self.account.in_flight));
+        self.account.opening(entry, moment).and(braked.unwrap_or(Opening::NOW))
+    }
+
+    pub(super) fn book(&mut self, entry: Entry) -> Booking {
+        self.account.book(&entry);
+        if let Some(brake) = &mut self.brake {
+            brake.book(size(&entry), || rpm(&self.account), entry.at);
+        }
+        let mut own = [0; 4];
+        for gate in self.account.gates.iter().filter(|gate| gate.announced.is_some()) {
+            let (unit, window) = (gate.quota.unit, gate.quota.window.as_secs_f64());
+            let generated = self.account.flying(unit).generated(entry.at, window);
+            let booked = gate.counter.used(entry.at.saturating_sub(MAX_TRANSIT));
+            own[unit as usize] = booked + generated as u64;
+        }
+        Booking { entry, global: None, own }
+    }
+
+    /// The head of a response has come.
+    pub(super) fn answer(&mut self, booking: &Booking, answer: &Answer, now: Time) {
+        let Some(brake) = &mut self.brake else { return };
+        let Booking { entry, own, .. } = booking;
+        // An exhausted quota may be one credential's alone.
+        let readings = answer.readings.iter().flatten();
+        let readings = readings.filter(|_| answer.verdict != Verdict::QuotaExhausted);
+        for reading in readings.clone() {
+            learn::follow(&mut self.account, reading, (own[reading.unit as usize], entry.at), now);
+        }
+        let took = now.saturating_sub(entry.at).min(MAX_TRANSIT);
+        self.transit = Some(self.transit.map_or(took, |old| took.max(old - old / 64)));
+        if let Some(hint) = answer.pause {
+            let is_explained = readings.clone().any(|reading| {
+                let needed = 2.0 * entry.load(reading.unit).upfront.max(0.5);
+                reading.remaining.is_some_and(|remaining| (remaining as f64) < needed)
+            });
+            let rpm = rpm(&self.account);
+            brake.throttle(&Throttle { booked: entry.at, hint, is_explained, rpm }, now);
+        } else if answer.verdict == Verdict::Success {
+            brake.accept(entry.at, readings.count() > 0, now);
+        }
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        booking: &Booking,
+        request: &Summary,
+        end: End<'_>,
+        now: Time,
+    ) -> Spent {
+        let entry = &booking.entry;
+        let (input, output) = (entry.forecast.input, entry.forecast.output);
+        let spent = match end {
+            End::Unsent => Spent::Nothing,
+            End::Unanswered => Spent::Tokens { input, output },
+            End::Answered(ending) => self.spent(entry, request, ending, now),
+        };
+        self.account.settle(entry, spent, now);
+        if let (Some(brake), Spent::Nothing | Spent::Request) = (&mut self.brake, spent) {
+            brake.unbook(size(entry), entry.at);
+        }
+        spent
+    }
+
+    fn spent(&mut self, entry: &Entry, request: &Summary, ending: &Ending, now: Time) -> Spent {
+        let (booked, held) = (entry.forecast.input, entry.forecast.output);
+        let Some(usage) = ending.usage else {
+            return match ending.verdict {
+                Verdict::Throttled | Verdict::QuotaExhausted => Spent::Request,
+                Verdict::Success | Verdict::Cancelled => {
+                    Spent::Tokens { input: booked, output: held }
+                }
+                _ => Spent::Tokens { input: booked, output: 0 },
+            };
+        };
+        let free = if self.host.cached_is_free { usage.cached_tokens() } else { 0 };
+        let (input, output) = (usage.input_tokens() - free, usage.output_tokens());
+        if ending.verdict == Verdict::Success {
+            self.sizes.learn_output(request, output, now.saturating_sub(entry.at));
+        }
+        if !usage.is_estimated() {
+            self.sizes.learn_input(request, input);
+            return Spent::Tokens { input, output };
+        }
+        // A provider may go on generating for a caller that has gone.
+        let output = if ending.verdict == Verdict::Success { output } else { output.max(held) };
+        Spent::Tokens { input: input.max(booked), output }
+    }
+
+    /// True if forgetting this lane would lose something that still binds.
+    pub(super) fn is_needed(&self, now: Time) -> bool {
+        self.account.holds_spending(now.saturating_sub(MAX_TRANSIT))
+            || self.brake.as_ref().is_some_and(|brake| now < brake.paused_until)
+    }
+}
+
+fn size(entry: &Entry) -> u64 {
+    let output = entry.forecast.output_spread.map_or(0, |_| entry.forecast.output);
+    entry.forecast.input + output
+}
+
+fn rpm(account: &Account) -> Option<u64> {
+    let quotas = account.gates.iter().map(|gate| gate.quota);
+    let by_minute = quotas.filter(|quota| (quota.unit, quota.window) == (Unit::Requests, MINUTE));
+    by_minute.map(|quota| quota.amount).min()
+}

@@ -1,0 +1,111 @@
+//! The calls that wait for a lane, highest priority first.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::ledger::Booking;
+use super::opening::Opening;
+use crate::backlog::{Backlog, Place};
+use crate::call::Priority;
+use crate::clock::Time;
+use crate::provider::Summary;
+use crate::reply::{Refusal, RefusalKind};
+
+/// Without a `max_wait`, a call is refused rather than wait for a lane that is shut this long.
+const LONGEST_SHUT: Duration = Duration::from_secs(300);
+
+/// The lowest rank goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    priority: Reverse<Priority>,
+    pub(super) arrival: u64,
+}
+
+impl Rank {
+    /// The rank of a call that has not had to wait yet.
+    pub(super) fn last_of(priority: Priority) -> Self {
+        Self { priority: Reverse(priority), arrival: u64::MAX }
+    }
+
+    pub(super) fn priority(self) -> Priority {
+        self.priority.0
+    }
+
+    pub(super) fn raised_to(self, priority: Priority) -> Self {
+        Self { priority: Reverse(priority), ..self }
+    }
+}
+
+pub(super) type Decision = Result<Booking, Refusal>;
+
+pub(super) struct Waiter {
+    pub(super) request: Arc<Summary>,
+    /// When its `max_wait` is over.
+    pub(super) latest: Option<Time>,
+    decision: oneshot::Sender<Decision>,
+    _place: Place,
+}
+
+impl Waiter {
+    /// The receiver outlives the waiter's place in the queue, so a booking is never lost.
+    pub(super) fn decide(self, decision: Decision) {
+        _ = self.decision.send(decision);
+    }
+}
+
+/// True if a call that waits until `latest` cannot get through.
+pub(super) fn is_hopeless(latest: Option<Time>, opening: &Opening, now: Time) -> bool {
+    latest.is_some_and(|latest| latest <= now)
+        || opening.earliest > latest.unwrap_or(now + LONGEST_SHUT)
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub(super) waiters: BTreeMap<Rank, Waiter>,
+}
+
+/// The bounds on a queue: its own length, and the bytes of all queues together.
+pub(super) struct Room {
+    pub(super) max_len: usize,
+    pub(super) backlog: Backlog,
+}
+
+impl Queue {
+    /// Makes room, if need be, by refusing calls of a lower priority.
+    pub(super) fn push(
+        &mut self,
+        rank: Rank,
+        (request, bytes): (Arc<Summary>, usize),
+        latest: Option<Time>,
+        room: &Room,
+    ) -> Result<oneshot::Receiver<Decision>, Refusal> {
+        loop {
+            let is_short = self.waiters.len() < room.max_len;
+            if let Some(_place) = is_short.then(|| room.backlog.enter(bytes)).flatten() {
+                let (decision, receiver) = oneshot::channel();
+                self.waiters.insert(rank, Waiter { request, latest, decision, _place });
+                return Ok(receiver);
+            }
+            let message = match is_short {
+                true => format!("waiting calls fill max_queue_bytes of {}", room.backlog.max_bytes),
+                false => format!("waiting calls fill max_queue of {}", room.max_len),
+            };
+            let full = Refusal::new(RefusalKind::QueueFull, message).after(Duration::from_secs(1));
+            let could_fit = (bytes as u64) < room.backlog.max_bytes;
+            match self.waiters.last_entry() {
+                Some(last) if could_fit && last.key().priority() < rank.priority() => {
+                    last.remove().decide(Err(full));
+                }
+                _ => return Err(full),
+            }
+        }
+    }
+
+    pub(super) fn first(&self) -> Option<Rank> {
+        self.waiters.keys().next().copied()
+    }
+}
