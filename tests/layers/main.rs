@@ -2,4 +2,6 @@
 
 mod support;
 
+mod batch;
+mod route;
 mod timeout;

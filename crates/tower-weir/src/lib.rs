@@ -1,6 +1,7 @@
 //! Tower middleware for programs that call AI APIs.
 
 mod backlog;
+mod batch;
 mod body;
 mod budget;
 mod cache;
@@ -20,6 +21,7 @@ mod quota;
 mod rate_limit;
 mod reply;
 mod retry;
+mod route;
 mod service;
 mod setting;
 mod single_flight;
@@ -28,6 +30,7 @@ mod store;
 mod telemetry;
 mod timeout;
 
+pub use batch::BatchLayer;
 pub use body::{Body, BodyError, BodyErrorKind};
 pub use budget::{BudgetLayer, BudgetSnapshot};
 pub use cache::CacheLayer;
@@ -43,6 +46,7 @@ pub use quota::Alert;
 pub use rate_limit::{Algorithm, LaneSnapshot, Limits, Quota, QuotaSnapshot, RateLimitLayer};
 pub use reply::{Refusal, RefusalKind};
 pub use retry::JitterRetryLayer;
+pub use route::{RouteLayer, Target};
 pub use service::{ResponseFuture, Weir};
 pub use setting::ConfigError;
 pub use single_flight::SingleFlightLayer;

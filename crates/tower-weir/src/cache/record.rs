@@ -14,9 +14,11 @@ use crate::store::{Key, Lease, Store};
 pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Recorder {
     let lease = lease.map(Arc::new);
     Arc::new(move |journey: &Journey, reply: &mut Reply| {
-        if reply.verdict() != Verdict::Success || journey.log().is_fallback {
+        let log = journey.log();
+        if reply.verdict() != Verdict::Success || log.is_fallback || log.has_cached_parts {
             return;
         }
+        drop(log);
         reply.observe(Recording {
             headers: entry::encode_headers(&reply.head.headers),
             body: Some(Joined::default()),

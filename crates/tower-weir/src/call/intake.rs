@@ -7,6 +7,7 @@ use http::HeaderName;
 use serde::Deserialize;
 
 use super::Scope;
+use crate::keyed::KeyFn;
 use crate::provider::{Api, Tokenizer};
 use crate::setting::{Count, Header, Hook};
 use crate::store::Store;
@@ -19,6 +20,8 @@ pub(crate) struct Intake {
     pub(crate) total: Option<Duration>,
     /// The cache's store, for a layer that can keep the parts of an answer.
     pub(crate) store: Option<Arc<Store>>,
+    /// The user's closures that tell lanes, circuits and budgets apart, for a layer that merges calls.
+    pub(crate) keys: Option<Arc<[KeyFn]>>,
 }
 
 /// How requests are read.
@@ -48,6 +51,12 @@ impl Default for Inspection {
 }
 
 impl Intake {
+    pub(crate) fn add_key(&mut self, key: Option<&KeyFn>) {
+        let Some(key) = key else { return };
+        let earlier = self.keys.as_deref().unwrap_or_default();
+        self.keys = Some(earlier.iter().chain([key]).cloned().collect());
+    }
+
     pub(crate) fn inspection(&self) -> &Inspection {
         static DEFAULT: LazyLock<Inspection> = LazyLock::new(Inspection::default);
         self.inspection.as_deref().unwrap_or_else(|| &DEFAULT)

@@ -33,10 +33,12 @@ pub(crate) struct Log {
     pub(crate) false_starts: u32,
     pub(crate) queued: Duration,
     pub(crate) charges: Charges,
-    /// The model that a route chose.
+    /// The name of the target that a route chose.
     pub(crate) target: Option<Arc<str>>,
     /// The answer is not from the route's first choice, and must not be cached as that.
     pub(crate) is_fallback: bool,
+    /// The answer has parts from the cache, which must not be kept anew for a second life.
+    pub(crate) has_cached_parts: bool,
     /// A circuit breaker below will hold further attempts back during an outage.
     pub(crate) is_sheltered: bool,
     pub(super) joiners: Patience,

@@ -1,5 +1,6 @@
 //! A request on its way down through the layers.
 
+mod derived;
 mod extensions;
 mod handoff;
 mod identity;
@@ -40,6 +41,9 @@ pub(crate) struct Call {
     pub(crate) max_wait: Option<Duration>,
     /// The request has been given away, and cannot be sent again.
     pub(crate) is_spent: bool,
+    /// The call is bound for a host or an account that must not learn who the caller is. Our own
+    /// layers still may, so its headers are dropped only as it leaves them.
+    pub(crate) is_anonymous: bool,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) account: Option<Arc<dyn Account>>,
     pub(crate) intake: Intake,
@@ -63,7 +67,7 @@ pub(crate) trait Account: Send + Sync {
 }
 
 /// What the request's `Cache-Control` allows, from most to least.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Reuse {
     Any,
     /// The caller wants an answer of its own, which others may have later.
@@ -89,6 +93,7 @@ impl Call {
             waited: Duration::ZERO,
             max_wait: None,
             is_spent: false,
+            is_anonymous: false,
             recorder: None,
             account: None,
             intake,

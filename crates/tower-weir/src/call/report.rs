@@ -75,7 +75,7 @@ impl Report {
         self.journey.log().queued
     }
 
-    /// The model of the route's target that answered, if the call was routed.
+    /// The [name](crate::Target::name) of the target that answered, if the call was routed.
     pub fn target(&self) -> Option<String> {
         self.journey.log().target.as_deref().map(String::from)
     }

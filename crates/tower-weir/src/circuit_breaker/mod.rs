@@ -14,7 +14,7 @@ use http::request::Parts;
 use tokio::time::{Instant, timeout_at};
 
 use crate::backlog::Backlog;
-use crate::call::Call;
+use crate::call::{Call, Intake};
 use crate::clock::Clock;
 use crate::keyed::{self, Keyed, OVERFLOW};
 use crate::provider::Verdict;
@@ -161,6 +161,10 @@ impl Middleware for CircuitBreakerLayer {
                 None => {}
             }
         }
+    }
+
+    fn amend(&self, intake: &mut Intake) {
+        intake.add_key(self.shared.settings.key.as_ref());
     }
 }
 

@@ -56,8 +56,7 @@ impl Format {
         if let Some(api) = described.iter().find(|api| (api.matches)(head)) {
             return Self::Described(api.clone());
         }
-        let path = head.uri.path().trim_end_matches('/');
-        let known = PATH_ENDINGS.iter().find(|(ending, _)| path.ends_with(ending));
+        let known = known_ending(head.uri.path());
         known.filter(|_| head.method == Method::POST).map_or(Self::Unknown, |(_, f)| f.clone())
     }
 
@@ -68,6 +67,11 @@ impl Format {
 
     pub(crate) fn is_grpc(&self) -> bool {
         matches!(self, Self::Grpc)
+    }
+
+    /// True for Gemini's own formats, which name the model in the path.
+    pub(super) fn is_gemini(&self) -> bool {
+        matches!(self, Self::Gemini | Self::GeminiStream | Self::GeminiEmbeddings)
     }
 
     /// True if the provider generates tokens in answer.
@@ -86,6 +90,11 @@ impl Format {
             Self::CountTokens | Self::Described(_) | Self::Grpc | Self::Unknown => "other",
         }
     }
+}
+
+/// How `path` ends, and the format that goes with that.
+pub(super) fn known_ending(path: &str) -> Option<&'static (&'static str, Format)> {
+    PATH_ENDINGS.iter().find(|(ending, _)| path.trim_end_matches('/').ends_with(ending))
 }
 
 /// Where the model stands in a path that names one: an Azure deployment, or a Gemini model.

@@ -53,6 +53,10 @@ static HOSTS: &[Host] = &[
 ];
 
 impl Host {
+    pub(super) fn is_azure(&self) -> bool {
+        self.domains == AZURE
+    }
+
     /// Looks up a lower-case `host` or `host:port`.
     pub(crate) fn of(authority: &str) -> &'static Self {
         let name = authority.split(':').next().unwrap_or_default();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, response::Parts};
+use tokio::time::Instant;
 
 pub use refusal::{Refusal, RefusalKind};
 pub(crate) use watch::Observer;
@@ -20,6 +21,10 @@ use crate::telemetry;
 /// An error's body is read ahead up to this size, and for this long, to learn its cause.
 const ERROR_BYTES: usize = 64 << 10;
 const ERROR_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long, and how much of, a stream's opening is held back unless a setting says otherwise.
+pub(crate) const OPENING_PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const OPENING_BYTES: usize = 256 << 10;
 
 pub(crate) struct Reply {
     pub(crate) head: Parts,
@@ -158,8 +163,12 @@ impl Reply {
         }
     }
 
-    /// Reads ahead, within bounds, until the response shows content or fails.
+    /// Reads ahead, within bounds, until the response shows content or fails. The time counts
+    /// from when a layer first held it.
     pub(crate) async fn hold_opening(&mut self, patience: Duration, limit: usize) {
+        let Flow::Watched(watch) = &mut self.flow else { return };
+        let patience =
+            patience.saturating_sub(watch.held_at.get_or_insert_with(Instant::now).elapsed());
         self.read_ahead(patience, |watch| watch.reader.is_opening() && watch.ahead.len() < limit)
             .await;
     }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
+use tokio::time::Instant;
 
 use crate::body::{Body, BodyError, BodyErrorKind, Joined, Polled};
 use crate::provider::{Advice, Ending, Reader, Verdict, grpc};
@@ -26,6 +27,7 @@ pub(super) struct Watch {
     pub(super) reader: Reader,
     /// What has been read and not yet handed on.
     pub(super) ahead: Joined,
+    pub(super) held_at: Option<Instant>,
     pub(super) ending: Option<Ending>,
     /// Set once the source is finished, to the trailers or the error that are still to go out.
     last: Option<Polled>,
@@ -35,7 +37,15 @@ pub(super) struct Watch {
 impl Watch {
     pub(super) fn new(source: Body, reader: Reader) -> Self {
         let ahead = Joined::default();
-        Self { source, reader, ahead, ending: None, last: None, observers: Vec::new() }
+        Self {
+            source,
+            reader,
+            ahead,
+            held_at: None,
+            ending: None,
+            last: None,
+            observers: Vec::new(),
+        }
     }
 
     pub(super) fn observe(&mut self, mut observer: Box<dyn Observer>) {

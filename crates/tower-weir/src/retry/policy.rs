@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::backlog;
 use crate::provider::{Advice, Verdict};
-use crate::reply::{RefusalKind, Reply};
+use crate::reply::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
 use crate::setting::{Count, Factor, Span, Wait};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -30,8 +30,8 @@ impl Default for Settings {
             base_delay: Span::secs(1),
             max_delay: Span::secs(60),
             budget: Factor(0.2),
-            hold_opening: Wait(Duration::from_secs(5)),
-            max_opening_bytes: Count(256 << 10),
+            hold_opening: Wait(OPENING_PATIENCE),
+            max_opening_bytes: Count(OPENING_BYTES as u64),
             max_queue_bytes: backlog::DEFAULT_BYTES,
         }
     }

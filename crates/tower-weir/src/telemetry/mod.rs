@@ -26,6 +26,8 @@ metrics! {
     UNPRICED: Counter = "weir_unpriced_attempts_total", "Attempts at a model with no price.";
     REFUSALS: Counter = "weir_refusals_total", "Responses that a layer made itself.";
     RETRIES: Counter = "weir_retries_total", "Attempts after the first.";
+    FALLBACKS: Counter = "weir_fallbacks_total", "Calls that moved on from a route's target.";
+    BATCHED: Counter = "weir_batched_calls_total", "Calls that a merged call answered.";
     THROTTLED: Counter = "weir_throttled_total", "Attempts that the provider throttled.";
     QUEUE_WAIT: Histogram = "weir_queue_wait_seconds", "Time that an attempt waited for quota.";
     QUEUE_DEPTH: Gauge = "weir_queue_depth", "Calls that wait for quota.";

@@ -25,6 +25,7 @@ pub(super) struct Fields<'a> {
     pub(super) choices: u64,
     pub(super) temperature: Option<f64>,
     pub(super) has_input_elsewhere: bool,
+    pub(super) has_stored_input: bool,
     pub(super) is_stateful: bool,
     pub(super) is_perishable: bool,
     has_prompt: bool,
@@ -88,6 +89,7 @@ impl<'a> Fields<'a> {
             let tool: Tool<'_> = tool.parse().unwrap_or_default();
             let kind = tool.r#type.text().unwrap_or_default();
             let is_among = |kinds: &[&str]| kinds.iter().any(|start| kind.starts_with(start));
+            self.has_stored_input |= kind == "file_search";
             self.is_stateful |= is_among(STATEFUL_TOOLS);
             self.is_perishable |= is_among(PERISHABLE_TOOLS) || tool.google_search.is_set();
         }
@@ -112,6 +114,7 @@ impl<'a> Fields<'a> {
                 self.note_tools(value);
             }
             "previous_response_id" | "cachedContent" | "cached_content" => {
+                self.has_stored_input |= value.is_set();
                 self.has_input_elsewhere |= value.is_set();
             }
             "conversation" | "container" | "thread" | "mcp_servers" | "fallback_credit_token" => {

@@ -51,6 +51,8 @@ pub(crate) struct Summary {
     pub(crate) is_stream: bool,
     /// Sending it twice could do something twice.
     pub(crate) is_stateful: bool,
+    /// It refers to something that this host keeps, such as a file or an earlier response.
+    has_stored_input: bool,
     /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
     pub(crate) is_perishable: bool,
     pub(crate) is_deterministic: bool,
@@ -99,6 +101,11 @@ impl Summary {
         &self.route
     }
 
+    /// True if the request would mean something else, or nothing, at another host.
+    pub(crate) fn is_bound_to_host(&self) -> bool {
+        self.is_stateful || self.has_stored_input
+    }
+
     fn unread(head: &Parts, format: Format) -> Self {
         let in_uri = head.uri.authority().map(|authority| authority.as_str());
         let host = in_uri.or_else(|| head.headers.get(http::header::HOST)?.to_str().ok());
@@ -119,6 +126,7 @@ impl Summary {
             stated_output: None,
             cap: None,
             is_stream: false,
+            has_stored_input: false,
             is_perishable: false,
             is_deterministic: false,
         }
@@ -144,6 +152,7 @@ impl Summary {
             _ => fields.stream.is_true(),
         };
         self.is_stateful = fields.is_stateful;
+        self.has_stored_input = fields.has_stored_input || fields.prompt.has_file;
         self.is_perishable = fields.is_perishable || fields.cap == Some(0);
     }
 

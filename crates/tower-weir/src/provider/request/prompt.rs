@@ -19,6 +19,8 @@ pub(super) struct Prompt {
     /// A weight, as in [`text::weight`].
     pub(super) text: u64,
     pub(super) media: u64,
+    /// It names a file that was uploaded earlier.
+    pub(super) has_file: bool,
 }
 
 pub(super) struct Weigher<'a> {
@@ -80,6 +82,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                 "role" => self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS),
                 "image_url" | "video_url" | "audio_url" | "file_url" | "file_id" | "file_data"
                 | "input_audio" | "images" | "inlineData" | "inline_data" | "fileData" => {
+                    self.prompt.has_file |= matches!(&*key, "file_id" | "fileData");
                     self.prompt.media += MEDIA_TOKENS;
                 }
                 "type" | "model" | "id" | "cache_control" | "media_type" | "signature"

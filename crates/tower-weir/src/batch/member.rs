@@ -1,0 +1,132 @@
+//! One caller's place in a batch.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::gather::Turn;
+use crate::backlog::Place;
+use crate::call::Call;
+use crate::clock::before;
+use crate::provider::Inputs;
+use crate::reply::{Refusal, Reply};
+use crate::service::{Fault, Handler, Next};
+
+/// The inner service's error, whose type the layer cannot name, and what the others get for it.
+pub(super) type Failure = (Box<dyn Any + Send>, Refusal);
+
+pub(super) struct Member {
+    /// A copy of the caller's, on its journey.
+    pub(super) call: Call,
+    pub(super) inputs: Inputs,
+    pub(super) next: Next<Failure>,
+    /// When it has waited long enough for others.
+    pub(super) due: Instant,
+    pub(super) caller: oneshot::Sender<Share>,
+    _place: Place,
+}
+
+/// What a caller gets out of its batch.
+pub(super) enum Share {
+    Reply(Reply),
+    /// Only one caller can have the error itself.
+    Failed(Option<Box<dyn Any + Send>>, Refusal),
+    /// Nothing: the caller is to send its call by itself.
+    Alone(Option<Turn>),
+}
+
+/// The caller's end of a [`Member`]. Dropping it leaves the batch.
+pub(super) struct Ticket(oneshot::Receiver<Share>);
+
+impl Member {
+    pub(super) fn new<E: Fault>(
+        call: &Call,
+        inputs: Inputs,
+        next: &Next<E>,
+        due: Instant,
+        place: Place,
+    ) -> (Self, Ticket) {
+        let (caller, share) = oneshot::channel();
+        let call = call.derive(call.head.clone(), call.body().cloned().unwrap_or_default());
+        let next = Arc::new(Erased(next.clone()));
+        (Self { call, inputs, next, due, caller, _place: place }, Ticket(share))
+    }
+
+    pub(super) fn tokens(&self) -> u64 {
+        self.call.summary().input.max(1)
+    }
+
+    /// Lets go of the caller's account first, so that its call can be settled when it ends.
+    pub(super) fn give(self, share: Share) {
+        drop(self.call);
+        _ = self.caller.send(share);
+    }
+}
+
+impl Ticket {
+    /// `None` if the deadline comes first.
+    pub(super) async fn wait(mut self, call: &Call) -> Option<Share> {
+        let (priority, mark) = (call.priority(), call.journey.mark());
+        let mut share = poll_fn(|cx| {
+            // One who shares this call and is more urgent must not wait at the batch's priority.
+            call.journey.on_raise.register(cx.waker());
+            if call.priority() > priority && !call.journey.is_sent_since(mark) {
+                return Poll::Ready(Share::Alone(None));
+            }
+            // A batch comes to nothing if its task panics, or its runtime shuts down.
+            Pin::new(&mut self.0).poll(cx).map(|share| share.unwrap_or(Share::Alone(None)))
+        });
+        loop {
+            let share = before(call.deadline(), &mut share).await;
+            // The deadline may have moved, for one who shares this call and is more patient.
+            if share.is_some() || call.is_due_by(Instant::now()) {
+                return share;
+            }
+        }
+    }
+}
+
+/// Sends `call`, and tells of each attempt as it leaves the queues below.
+pub(super) async fn send<E>(
+    call: &mut Call,
+    next: &dyn Handler<E>,
+    mut on_attempt: impl FnMut(),
+) -> Result<Reply, E> {
+    let journey = call.journey.clone();
+    let mut told = journey.attempts();
+    call.head.extensions.insert(Launched);
+    let mut sending = next.call(call);
+    let result = poll_fn(move |cx| {
+        let result = sending.as_mut().poll(cx);
+        while told < journey.attempts() {
+            told += 1;
+            on_attempt();
+        }
+        result
+    })
+    .await;
+    call.head.extensions.remove::<Launched>();
+    result
+}
+
+/// A request extension. In a stack that has the layer twice, a batch must not wait for itself.
+#[derive(Clone)]
+pub(super) struct Launched;
+
+struct Erased<E>(Next<E>);
+
+impl<E: Fault> Handler<Failure> for Erased<E> {
+    fn call<'a>(&'a self, call: &'a mut Call) -> BoxFuture<'a, Result<Reply, Failure>> {
+        Box::pin(self.0.call(call).map_err(|error| {
+            let refusal = Refusal::shared_failure(&error);
+            (Box::new(error) as _, refusal)
+        }))
+    }
+}
