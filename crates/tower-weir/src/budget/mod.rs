@@ -46,7 +46,9 @@ use wallet::Wallet;
 /// let prices = Prices::new().model("gpt-4.1", Price::new(2.0, 8.0));
 /// let client = BudgetLayer::monthly(0.01, prices).alert_at([0.8]).layer(provider);
 /// for status in [200, 200, 429] {
-///     assert_eq!(client.clone().oneshot(request()).await?.status(), status);
+///     let response = client.clone().oneshot(request()).await?;
+///     assert_eq!(response.status(), status);
+///     response.into_body().bytes().await?;
 /// }
 /// # Ok(())
 /// # }
