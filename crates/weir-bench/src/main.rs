@@ -1,0 +1,18 @@
+//! Benchmarks of tower-weir beside its peers. `docs/performance.md` has the figures.
+
+mod quota;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// How much of a quota is used and how many calls are refused, in virtual time.
+    Quota(quota::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Quota(args) => quota::main(&args),
+    }
+}

@@ -1,0 +1,108 @@
+//! The situations that a limiter is judged in.
+
+use weir_sim::{Builder, Charge, Limit, Row, Unit};
+
+pub struct Case {
+    pub name: &'static str,
+    /// What the provider allows in a minute.
+    pub limits: &'static [(Unit, u64)],
+    /// Whether tower-weir is told those limits. The alternatives always are.
+    pub is_configured: bool,
+    pub charges_cap: bool,
+    pub provider: fn(Builder) -> Builder,
+    /// The factor on outputs in the first half of a run, and in the second.
+    pub outputs: [u64; 2],
+    /// The share of the quota that another client takes.
+    pub unseen: f64,
+    /// Refusals count from this second.
+    pub grace: u64,
+    /// The least quota used and the most refused, in percent.
+    pub target: (f64, f64),
+}
+
+const BASE: Case = Case {
+    name: "200,000 TPM, configured",
+    limits: &[(Unit::Tokens, 200_000)],
+    is_configured: true,
+    charges_cap: false,
+    provider: |provider| provider,
+    outputs: [1, 1],
+    unseen: 0.0,
+    grace: 0,
+    target: (98.0, 0.05),
+};
+
+const LEARNED: Case = Case {
+    name: "Nothing configured, quota headers",
+    is_configured: false,
+    target: (96.0, 0.2),
+    ..BASE
+};
+
+pub const CASES: &[Case] = &[
+    BASE,
+    Case {
+        name: "30,000 TPM, configured",
+        limits: &[(Unit::Tokens, 30_000)],
+        target: (93.0, 0.1),
+        ..BASE
+    },
+    Case {
+        name: "Separate quotas, input binds",
+        limits: &[(Unit::InputTokens, 200_000), (Unit::OutputTokens, 80_000)],
+        target: (95.0, 0.1),
+        ..BASE
+    },
+    Case {
+        name: "Separate quotas, output binds",
+        limits: &[(Unit::InputTokens, 450_000), (Unit::OutputTokens, 40_000)],
+        target: (95.0, 0.1),
+        ..BASE
+    },
+    Case { name: "The cap charged up front", charges_cap: true, target: (95.0, 0.1), ..BASE },
+    Case {
+        name: "600 RPM, enforced as 10 a second",
+        limits: &[(Unit::Requests, 600)],
+        provider: |provider| provider.rpm_by_the_second(true),
+        grace: 60,
+        target: (95.0, 0.1),
+        ..BASE
+    },
+    LEARNED,
+    Case {
+        name: "The same, an unseen client takes 40%",
+        unseen: 0.4,
+        target: (90.0, 2.0),
+        ..LEARNED
+    },
+    Case {
+        name: "Nothing configured, no headers",
+        provider: |provider| provider.quota_headers(false).retry_after(false),
+        target: (85.0, 3.0),
+        ..LEARNED
+    },
+    Case { name: "Outputs five times as long", outputs: [5, 5], target: (92.0, 0.1), ..BASE },
+    Case { name: "Outputs grow fivefold halfway", outputs: [1, 5], target: (95.0, 1.0), ..BASE },
+];
+
+impl Case {
+    /// Output is charged at the end under even seeds, and as it is generated under odd ones.
+    pub fn provider(&self, seed: u64) -> Builder {
+        let charge = match seed % 2 {
+            _ if self.charges_cap => Charge::InputPlusCap,
+            0 => Charge::OutputAtEnd,
+            _ => Charge::OutputAsGenerated,
+        };
+        let builder = weir_sim::Sim::builder().seed(seed).charge(charge).unseen_client(self.unseen);
+        let limits = self.limits.iter().map(|&(unit, amount)| Limit::new(unit, amount));
+        (self.provider)(limits.fold(builder, Builder::limit))
+    }
+}
+
+/// The rows with prompts of about this many tokens, for traffic unlike the trace's own.
+pub fn with_mean_input(rows: &[Row], mean: u64) -> Vec<Row> {
+    let own = (rows.iter().map(|row| row.input).sum::<u64>() / rows.len() as u64).max(1);
+    rows.iter()
+        .map(|row| Row { input: mean / 2 + row.input.min(4 * own) * mean / own / 2, ..*row })
+        .collect()
+}
