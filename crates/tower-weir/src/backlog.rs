@@ -29,7 +29,7 @@ impl Backlog {
     }
 
     pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
-        let bytes = body_len as u64 + OVERHEAD;
+        let bytes = OVERHEAD.saturating_add(body_len as u64);
         self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;
         Some(Place { free: self.free.clone(), bytes })
     }

@@ -10,14 +10,14 @@ use std::time::Duration;
 use http::HeaderValue;
 use http::header::{AGE, CACHE_STATUS};
 use serde::Deserialize;
+use tokio::time::{Instant, timeout};
 
 use crate::call::{Call, Intake, Reuse, Source};
-use crate::clock::before;
 use crate::provider::Verdict;
 use crate::reply::{RefusalKind, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, Hook, Span, Wait, setters};
-use crate::store::{CacheStore, DynStore, Found, Key, Lease, Store};
+use crate::store::{CacheStore, DynStore, Found, Key, Lease, Shared, Store};
 
 /// Keeps complete, successful answers, streams included, and serves them to identical calls.
 ///
@@ -61,6 +61,7 @@ pub(crate) struct Settings {
     max_entry_bytes: Count,
     stale_if_error: Wait,
     deterministic_only: bool,
+    store_timeout: Span,
     #[serde(skip)]
     store: Option<Hook<dyn DynStore>>,
 }
@@ -73,10 +74,14 @@ impl Default for Settings {
             max_entry_bytes: Count(12 << 20),
             stale_if_error: Wait(Duration::ZERO),
             deterministic_only: false,
+            store_timeout: Span::secs(5),
             store: None,
         }
     }
 }
+
+/// The longest wait for another process's answer, whose caller may have stopped reading it.
+const LEASE_PATIENCE: Duration = Duration::from_secs(600);
 
 impl CacheLayer {
     /// A cache in memory, whose answers are served for `ttl`.
@@ -87,6 +92,8 @@ impl CacheLayer {
 
     setters! {
         /// The memory that all answers may take. The default is 64 MiB.
+        ///
+        /// Those on their way to a [`store`](Self::store) may take as much again.
         max_bytes(bytes: u64) as Count;
         /// The largest answer that is kept. The default is 12 MiB.
         max_entry_bytes(bytes: u64) as Count;
@@ -95,6 +102,9 @@ impl CacheLayer {
         stale_if_error(time: Duration) as Wait;
         /// Keeps only embeddings and the answers to calls with a temperature of zero.
         deterministic_only(only: bool);
+        /// How long a [`store`](Self::store) may take over one operation, after which the call goes
+        /// on without it. The default is 5 s.
+        store_timeout(timeout: Duration) as Span;
     }
 
     /// Keeps answers in `store`.
@@ -107,7 +117,8 @@ impl CacheLayer {
 
     pub(crate) fn from_settings(settings: Settings) -> Self {
         let sizes = (settings.max_bytes.0, settings.max_entry_bytes.0);
-        let shared = settings.store.clone().map(|store| store.0);
+        let shared = (settings.store.clone())
+            .map(|store| Shared::new(store.0, settings.store_timeout.get(), settings.max_bytes));
         let store = Store::new(settings.ttl.get(), settings.stale_if_error.get(), sizes, shared);
         Self { settings, store: Arc::new(store) }
     }
@@ -123,26 +134,18 @@ impl CacheLayer {
             && (request.is_deterministic || !self.settings.deterministic_only)
     }
 
-    fn is_fresh(&self, found: &Found) -> bool {
-        found.age < self.store.ttl
-    }
-
-    /// Waits until this process may fetch the answer, or another has done so.
-    async fn lease(&self, shared: &dyn DynStore, key: Key) -> Result<Lease, Found> {
-        loop {
-            let lease = shared.lease(key.identity).await;
-            match (self.store.get(key).await.filter(|found| self.is_fresh(found)), lease) {
-                (Some(found), _) => return Err(found),
-                (None, Some(lease)) => return Ok(lease),
-                (None, None) => tokio::task::yield_now().await,
-            }
-        }
+    /// Waits for another process that is fetching the answer, but leaves time to do without it.
+    async fn lease(&self, key: Key, call: &Call) -> Result<Option<Lease>, Found> {
+        let left = call.deadline().map(|deadline| deadline.duration_since(Instant::now()));
+        let patience = left.map_or(LEASE_PATIENCE, |left| LEASE_PATIENCE.min(left / 2));
+        timeout(patience, self.store.lease(key)).await.unwrap_or(Ok(None))
     }
 
     fn serve(&self, found: &Found, call: &Call) -> Option<Reply> {
         let (mut head, body, ending) = entry::decode(found.value.clone())?;
         let (age, ttl) = (found.age.as_secs(), self.store.ttl.as_secs());
-        let status = if self.is_fresh(found) { "hit" } else { "fwd=stale; detail=stale-if-error" };
+        let status =
+            if self.store.is_fresh(found) { "hit" } else { "fwd=stale; detail=stale-if-error" };
         let status = format!("weir; {status}; ttl={}", ttl as i64 - age as i64);
         head.headers.append(CACHE_STATUS, status.try_into().ok()?);
         head.headers.insert(AGE, age.into());
@@ -158,40 +161,47 @@ impl Middleware for CacheLayer {
         let Some(identity) = call.identity() else { return next.call(call).await };
         let (key, reuse) =
             (Key { identity, names_its_caller: call.names_its_caller() }, call.reuse());
-        let found = if reuse == Reuse::Any { self.store.get(key).await } else { None };
-        let fresh = found.as_ref().filter(|found| self.is_fresh(found));
+        // A hit in memory spares the scan of the request, which in turn costs less than a round trip.
+        let looks = reuse == Reuse::Any && (!self.store.is_shared(key) || self.may_keep(call));
+        let found = if looks { self.store.get(key).await } else { None };
+        let fresh = found.as_ref().filter(|found| self.store.is_fresh(found));
         if let Some(hit) = fresh.and_then(|found| self.serve(found, call)) {
             return Ok(hit);
         }
+        let is_stale = found.is_some();
+        drop(found);
         if reuse == Reuse::NoStore || !self.may_keep(call) {
             let why = if reuse == Reuse::Any { Forward::Bypass } else { Forward::Request };
             return Ok(why.mark(next.call(call).await?, call));
         }
 
         let mut lease = None;
-        if let Some(shared) = self.store.shared_for(key).filter(|_| reuse == Reuse::Any) {
-            match before(call.deadline(), Box::pin(self.lease(&**shared, key))).await {
-                Some(Ok(granted)) => lease = Some(granted),
-                Some(Err(found)) if let Some(hit) = self.serve(&found, call) => return Ok(hit),
-                Some(Err(_)) | None => {}
+        if looks && self.store.is_shared(key) {
+            match Box::pin(self.lease(key, call)).await {
+                Ok(granted) => lease = granted,
+                Err(found) if let Some(hit) = self.serve(&found, call) => return Ok(hit),
+                Err(_) => {}
             }
         }
 
         let outer = call.recorder.replace(record::recorder(self.store.clone(), key, lease));
         let result = next.call(call).await;
         let recorder = std::mem::replace(&mut call.recorder, outer);
-        let stale = found.as_ref().filter(|_| result.as_ref().map_or(true, is_outage));
-        if let Some(stale) = stale.and_then(|found| self.serve(found, call)) {
+        // The failure took time, in which the answer has aged, or been replaced.
+        if is_stale
+            && result.as_ref().map_or(true, is_outage)
+            && let Some(stale) = self.store.get(key).await.and_then(|old| self.serve(&old, call))
+        {
             return Ok(stale);
         }
         let mut reply = result?;
         if let Some(recorder) = recorder {
             recorder(&call.journey, &mut reply);
         }
-        let why = match found {
-            Some(_) => Forward::Stale,
-            None if reuse == Reuse::Any => Forward::Miss,
-            None => Forward::Request,
+        let why = match reuse {
+            Reuse::Any if is_stale => Forward::Stale,
+            Reuse::Any => Forward::Miss,
+            _ => Forward::Request,
         };
         Ok(why.mark(reply, call))
     }

@@ -1,7 +1,7 @@
 //! What the layers tell each other about a call, up and down the stack and across flights.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
@@ -14,8 +14,9 @@ use crate::money::Charges;
 
 #[derive(Default)]
 pub(crate) struct Journey {
-    /// How many times the request has left, or may have.
-    sends: AtomicU32,
+    /// The low half counts the times that the request has left, or may have. The high half counts
+    /// those that were taken back as well, so that no value comes twice.
+    sends: AtomicU64,
     /// How many foreign layers lie between ours. Only the deepest of ours touches the provider.
     pub(super) depth: AtomicU32,
     /// The highest priority of those who have joined the call, or zero.
@@ -79,7 +80,7 @@ impl Journey {
     }
 
     pub(crate) fn attempts(&self) -> u32 {
-        self.sends.load(Relaxed) + self.log().false_starts
+        self.mark().sends() + self.log().false_starts
     }
 
     /// Marks this moment, to ask later whether the request has been sent since.
@@ -88,16 +89,17 @@ impl Journey {
     }
 
     pub(crate) fn is_sent_since(&self, mark: Mark) -> bool {
-        self.sends.load(Relaxed) > mark.0
+        self.mark().sends() > mark.sends()
     }
 
     pub(crate) fn send(&self) -> Mark {
-        Mark(self.sends.fetch_add(1, Relaxed))
+        Mark(self.sends.fetch_add(SEND, Relaxed))
     }
 
-    /// Takes back the [`send`](Self::send) that returned `mark`.
-    pub(crate) fn unsend(&self, mark: Mark) {
-        _ = self.sends.compare_exchange(mark.0 + 1, mark.0, Relaxed, Relaxed);
+    /// Takes back the [`send`](Self::send) that returned `mark`, if nothing has happened since.
+    pub(crate) fn unsend(&self, mark: Mark) -> bool {
+        let sent = mark.0.wrapping_add(SEND);
+        self.sends.compare_exchange(sent, sent - 1, Relaxed, Relaxed).is_ok()
     }
 
     pub(crate) fn conclude(&self, outcome: Outcome) {
@@ -106,5 +108,14 @@ impl Journey {
     }
 }
 
+/// One more in each half of [`Journey::sends`].
+const SEND: u64 = (1 << 32) + 1;
+
 #[derive(Clone, Copy)]
-pub(crate) struct Mark(u32);
+pub(crate) struct Mark(u64);
+
+impl Mark {
+    fn sends(self) -> u32 {
+        self.0 as u32
+    }
+}

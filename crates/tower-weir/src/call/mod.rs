@@ -107,11 +107,15 @@ impl Call {
 
     /// True if the body is JSON that is not in memory yet.
     pub(crate) fn needs_buffering(&self) -> bool {
-        let kind = || self.head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
-        let is =
-            |name: &[u8]| kind().get(..name.len()).is_some_and(|k| k.eq_ignore_ascii_case(name));
-        self.body.in_memory().is_none()
-            && (is(b"application/json") || (self.format.is_understood() && !is(b"multipart/")))
+        if self.body.in_memory().is_some() {
+            return false;
+        }
+        let kind = self.head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let kind = kind.unwrap_or_default();
+        let is = |name: &str, end: char| {
+            kind.split(end).next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case(name))
+        };
+        is("application/json", ';') || (self.format.is_understood() && !is("multipart", '/'))
     }
 
     pub(crate) async fn buffer(&mut self) -> Result<(), BodyError> {

@@ -82,7 +82,8 @@ impl JitterRetryLayer {
         max_delay(delay: Duration) as Span;
         /// The retries that each call earns for its host and model. The default is 0.2.
         ///
-        /// They last a minute, and 120 a minute are free. A throttled call spends none.
+        /// They last a minute, and 120 a minute are free. A throttled call spends none. A share is
+        /// rounded up to one in a whole number of calls.
         budget(retries: f64) as Factor;
         /// How long a response may be held back, to see whether it fails before any content.
         ///

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 
-use super::{Chain, Fault};
+use super::{Chain, Fault, unreadable};
 use crate::body::Body;
 use crate::call::{Call, Outcome, Report};
 use crate::clock::before;
-use crate::reply::{Refusal, RefusalKind, Reply};
+use crate::reply::{Refusal, Reply};
 
 /// Hides the bounds on `E`, which would otherwise have to stand on the `Service` impl.
 pub(super) trait Serve<E>: Send + Sync {
@@ -46,11 +46,10 @@ impl<E: Fault> Serve<E> for Entry<E> {
 }
 
 async fn receive(call: &mut Call) -> Result<(), Refusal> {
-    let unreadable = "the request's body could not be read to its end";
     before(call.deadline(), std::pin::pin!(call.buffer()))
         .await
         .ok_or_else(Refusal::deadline)?
-        .map_err(|_| Refusal::new(RefusalKind::UnreadableRequest, unreadable))
+        .map_err(|_| unreadable())
 }
 
 fn respond(call: &Call, mut reply: Reply) -> Response<Body> {

@@ -18,7 +18,7 @@ use tower::{BoxError, Service};
 
 use crate::body::{Body, downcast};
 use crate::call::{Call, Intake};
-use crate::reply::Reply;
+use crate::reply::{Refusal, RefusalKind, Reply};
 use entry::{Entry, Serve};
 use wire::Wire;
 
@@ -52,6 +52,10 @@ pub(crate) trait Middleware: Clone + Send + Sync + 'static {
 
     /// Says what the layer needs done when a request comes in.
     fn amend(&self, _: &mut Intake) {}
+}
+
+fn unreadable() -> Refusal {
+    Refusal::new(RefusalKind::UnreadableRequest, "the request's body could not be read to its end")
 }
 
 struct Link<M, E> {

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::body::Body;
 use crate::call::{Call, Identity, Reuse, Source};
 use crate::clock::before;
+use crate::provider::Verdict;
 use crate::reply::{Refusal, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, setters};
@@ -154,7 +155,8 @@ impl Middleware for SingleFlightLayer {
                     }
                 },
             };
-            call.recorder = None;
+            // After a failure, a layer above may try again.
+            call.recorder.take_if(|_| reply.verdict() == Verdict::Success);
             return Ok(reply);
         }
     }

@@ -6,16 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
+use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::backlog::Backlog;
 use crate::call::Identity;
 use crate::clock::{Clock, Time};
+use crate::setting::Count;
 pub(crate) use shared::DynStore;
 pub use shared::{CacheStore, Lease};
 
 /// What an entry costs in memory beside its value.
 const OVERHEAD: u64 = 160;
+
+/// A sweep visits every entry, so even the shortest life gets no more than one in this time.
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A store that denies a lease at once is asked no more often than this.
+const LEASE_EVERY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Store {
     /// How long a value is fresh.
@@ -25,8 +34,24 @@ pub(crate) struct Store {
     /// No larger value is kept.
     pub(crate) max_entry_bytes: usize,
     memory: Cache<Identity, (Time, Bytes), ByLength>,
-    shared: Option<Arc<dyn DynStore>>,
+    next_sweep: Mutex<Time>,
+    shared: Option<Shared>,
     clock: Clock,
+}
+
+/// A store of the user's, which may be slow or dead.
+pub(crate) struct Shared {
+    store: Arc<dyn DynStore>,
+    /// For each operation.
+    timeout: Duration,
+    /// The values that are on their way there.
+    writes: Backlog,
+}
+
+impl Shared {
+    pub(crate) fn new(store: Arc<dyn DynStore>, timeout: Duration, max_bytes: Count) -> Self {
+        Self { store, timeout, writes: Backlog::new(max_bytes) }
+    }
 }
 
 /// Where a value belongs.
@@ -57,7 +82,7 @@ impl Store {
         ttl: Duration,
         stale_for: Duration,
         (max_bytes, max_entry_bytes): (u64, u64),
-        shared: Option<Arc<dyn DynStore>>,
+        shared: Option<Shared>,
     ) -> Self {
         // An entry must fit in one shard, with room to spare.
         let shards = (max_bytes / max_entry_bytes.saturating_add(max_entry_bytes / 4)).clamp(1, 64);
@@ -72,6 +97,7 @@ impl Store {
             life: ttl + stale_for,
             max_entry_bytes: max_entry_bytes.try_into().unwrap_or(usize::MAX),
             memory: Cache::with_options(options, ByLength, Default::default(), Default::default()),
+            next_sweep: Mutex::default(),
             shared,
             clock: Clock::start(),
         }
@@ -79,39 +105,78 @@ impl Store {
 
     /// The value under `key`, which may be stale.
     pub(crate) async fn get(&self, key: Key) -> Option<Found> {
-        let found = match (self.memory.get(&key.identity), self.shared_for(key)) {
-            (Some((stored, value)), _) => Found { age: self.clock.now() - stored, value },
-            (None, Some(shared)) => {
-                let (stored, value) =
-                    shared::unseal(key.identity, shared.get(key.identity).await?)?;
-                Found { age: self.clock.unix(self.clock.now()).saturating_sub(stored), value }
+        let mut found = (self.memory.get(&key.identity))
+            .map(|(stored, value)| Found { age: self.clock.now().saturating_sub(stored), value });
+        if let Some(shared) = self.shared_for(key)
+            && !found.as_ref().is_some_and(|found| self.is_fresh(found))
+        {
+            found = Box::pin(self.fetch(shared, key.identity)).await.or(found);
+        }
+        found.filter(|found| found.age < self.life)
+    }
+
+    async fn fetch(&self, shared: &Shared, identity: Identity) -> Option<Found> {
+        let entry = timeout(shared.timeout, shared.store.get(identity)).await.ok()??;
+        let (stored, value) = shared::unseal(identity, entry)?;
+        Some(Found { age: self.clock.unix(self.clock.now()).saturating_sub(stored), value })
+    }
+
+    pub(crate) fn is_fresh(&self, found: &Found) -> bool {
+        found.age < self.ttl
+    }
+
+    /// Waits until this process may fetch the value, or until another has done so.
+    pub(crate) async fn lease(&self, key: Key) -> Result<Option<Lease>, Found> {
+        let Some(shared) = self.shared_for(key) else { return Ok(None) };
+        loop {
+            let again = Instant::now() + LEASE_EVERY;
+            let Ok(lease) = timeout(shared.timeout, shared.store.lease(key.identity)).await else {
+                return Ok(None);
+            };
+            match self.get(key).await.filter(|found| self.is_fresh(found)) {
+                Some(found) => return Err(found),
+                None if lease.is_some() => return Ok(lease),
+                None => sleep_until(again).await,
             }
-            (None, None) => return None,
-        };
-        (found.age < self.life).then_some(found)
+        }
     }
 
     /// `value` must own no more memory than its length. `lease` is kept until all can see it.
     pub(crate) fn put(self: &Arc<Self>, key: Key, value: Bytes, lease: Option<Arc<Lease>>) {
         let now = self.clock.now();
+        self.sweep(now);
+        // Until the shared store has the value, this process finds it in memory.
         self.memory.insert(key.identity, (now, value.clone()));
-        let (Some(shared), Ok(runtime)) =
-            (self.shared_for(key).cloned(), tokio::runtime::Handle::try_current())
+        let Some(shared) = self.shared_for(key) else { return };
+        let (Some(place), Ok(runtime)) =
+            (shared.writes.enter(value.len()), tokio::runtime::Handle::try_current())
         else {
             return;
         };
-        // Until the shared store has the value, this process finds it in memory.
-        let store = self.clone();
+        let (this, store, patience) = (self.clone(), shared.store.clone(), shared.timeout);
         runtime.spawn(async move {
-            let entry = shared::seal(key.identity, store.clock.unix(now), &value);
-            shared.put(key.identity, entry, store.life).await;
-            store.memory.remove_if(&key.identity, |(_, kept)| kept.as_ptr() == value.as_ptr());
-            drop(lease);
+            let entry = shared::seal(key.identity, this.clock.unix(now), &value);
+            if timeout(patience, store.put(key.identity, entry, this.life)).await.is_ok() {
+                this.memory.remove_if(&key.identity, |(_, kept)| kept.as_ptr() == value.as_ptr());
+            }
+            drop((lease, place));
         });
     }
 
-    /// The store that other processes see too, if `key` may go there.
-    pub(crate) fn shared_for(&self, key: Key) -> Option<&Arc<dyn DynStore>> {
+    /// The cache evicts by use alone, and would keep dead values at the cost of new ones.
+    fn sweep(&self, now: Time) {
+        if let Some(mut next) = self.next_sweep.try_lock().filter(|next| **next <= now) {
+            *next = now + SWEEP_EVERY.max(self.life / 2);
+            self.memory.retain(|_, (stored, _)| now < *stored + self.life);
+        }
+    }
+
+    /// True if other processes see the value under `key` too.
+    pub(crate) fn is_shared(&self, key: Key) -> bool {
+        self.shared_for(key).is_some()
+    }
+
+    fn shared_for(&self, key: Key) -> Option<&Shared> {
         self.shared.as_ref().filter(|_| key.names_its_caller)
     }
 }

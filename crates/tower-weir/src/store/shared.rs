@@ -12,7 +12,8 @@ use crate::call::Identity;
 /// A place to keep cached answers, other than this process's memory.
 ///
 /// An entry is opaque and checks itself, so a store may lose or damage one: that is a miss. A
-/// store that fails should miss too, and soon. Entries hold answers in the clear.
+/// store that fails should miss too, and soon: each operation is dropped after the cache's
+/// [`store_timeout`](crate::CacheLayer::store_timeout). Entries hold answers in the clear.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -46,8 +47,9 @@ pub trait CacheStore: Send + Sync + 'static {
     /// Asks for leave to fetch the answer for `key`, so that many processes make one call.
     ///
     /// If another process has the lease, wait a while and return `None`: the cache then looks for
-    /// the entry, and asks again. Calls within one process should share a lease. By default every
-    /// call gets one.
+    /// the entry, and asks again. After 10 minutes, or half the time to its deadline, a call goes
+    /// on without one. Calls within one process should share a lease. By default every call gets
+    /// one.
     fn lease(&self, key: Identity) -> impl Future<Output = Option<Lease>> + Send {
         _ = key;
         async { Some(Lease::new(())) }
