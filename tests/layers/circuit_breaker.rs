@@ -7,7 +7,8 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 use tower_weir::CircuitState::{self, Closed, HalfOpen, Open};
 use tower_weir::{
-    CircuitBreakerLayer, Deadline, JitterRetryLayer, RefusalKind, TimeoutLayer, WhenOpen,
+    CircuitBreakerLayer, Deadline, InspectLayer, JitterRetryLayer, RefusalKind, TimeoutLayer,
+    WhenOpen,
 };
 use weir_sim::{Fault, Sim};
 
@@ -263,6 +264,14 @@ async fn calls_that_wait_are_bounded_in_bytes() {
     let (_, client, _) = opened(patient().max_queue_bytes(5000)).await;
     let refusals = send_all(&client, vec![chat(); 3]).await.into_iter().map(|a| a.refusal());
     assert_eq!(Vec::from_iter(refusals), [None, None, Some(RefusalKind::QueueFull)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_read_of_an_oversized_body_counts_against_that_bound() {
+    let breaker = patient().max_queue_bytes(5000).key(|_| "all");
+    let client = InspectLayer::new().max_body_bytes(4000).layer(opened(breaker).await.1);
+    let request = chat().request().map(|_| paced(ms(1), [data(vec![b' '; 4001])]));
+    assert_eq!(send(&client, request).await.refusal(), Some(RefusalKind::QueueFull));
 }
 
 #[tokio::test(start_paused = true)]

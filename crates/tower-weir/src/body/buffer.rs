@@ -78,8 +78,10 @@ impl http_body::Body for Resumed {
         }
     }
 
-    /// Promises no length, which would make HTTP/1.1 drop the trailers.
+    /// Tells what is in memory, but promises no length, which would make HTTP/1.1 drop the trailers.
     fn size_hint(&self) -> SizeHint {
-        SizeHint::default()
+        let mut hint = SizeHint::default();
+        hint.set_lower(self.read.iter().filter_map(Frame::data_ref).map(|d| d.len() as u64).sum());
+        hint
     }
 }

@@ -14,7 +14,7 @@ pub use refusal::{Refusal, RefusalKind};
 pub(crate) use watch::Observer;
 use watch::Watch;
 
-use crate::body::{Body, BodyErrorKind};
+use crate::body::{Body, BodyError, BodyErrorKind};
 use crate::provider::{Advice, Ending, Reader, Summary, Verdict};
 use crate::telemetry;
 
@@ -53,6 +53,10 @@ impl Reply {
             }
             reader = Reader::new(&head, request.format.clone(), request.input);
         }
+        // A foreign layer has wrapped its body, and it is still not the provider's response.
+        if let Some(refusal) = head.extensions.get::<Refusal>() {
+            reader.overrule(refusal.verdict());
+        }
         Self { head, flow: Flow::Watched(Box::new(Watch::new(body, reader))) }
     }
 
@@ -62,7 +66,11 @@ impl Reply {
 
     pub(crate) fn refuse(refusal: Refusal, is_grpc: bool) -> Self {
         let code = refusal.kind().as_str();
-        tracing::info!(code, "{refusal}");
+        match refusal.kind() {
+            // Its message is the inner error's text, which may quote anything.
+            RefusalKind::SharedCallFailed => tracing::info!(code, "a shared call failed"),
+            _ => tracing::info!(code, "{refusal}"),
+        }
         telemetry::REFUSALS.add(&[("code", code)], 1);
         let ending = Ending::bare(refusal.verdict());
         let (head, body) = refusal.into_response(is_grpc).into_parts();
@@ -107,12 +115,9 @@ impl Reply {
 
     /// True if the provider kept silent for too long, before its headers or after.
     pub(crate) fn is_timeout(&self) -> bool {
-        match &self.flow {
-            Flow::Whole(..) => self.refusal() == Some(RefusalKind::Timeout),
-            Flow::Watched(watch) => {
-                watch.error().is_some_and(|error| error.kind() == BodyErrorKind::IdleTimeout)
-            }
-        }
+        let is_idle = |error: &BodyError| error.kind() == BodyErrorKind::IdleTimeout;
+        self.refusal() == Some(RefusalKind::Timeout)
+            || matches!(&self.flow, Flow::Watched(watch) if watch.error().is_some_and(is_idle))
     }
 
     /// Calls `end` when the call is over, which may be now, or when the body is dropped.

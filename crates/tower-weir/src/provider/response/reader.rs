@@ -87,6 +87,11 @@ impl Reader {
         self.progress.error.unwrap_or((self.verdict, self.advice))
     }
 
+    /// Takes this as the verdict, whatever the response says.
+    pub(crate) fn overrule(&mut self, verdict: Verdict) {
+        (self.verdict, self.mode) = (verdict, Mode::Opaque);
+    }
+
     pub(crate) fn is_grpc(&self) -> bool {
         self.progress.format.is_grpc()
     }
