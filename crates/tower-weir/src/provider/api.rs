@@ -11,7 +11,7 @@ type OfEvent<T> = Arc<dyn Fn(&[u8]) -> T + Send + Sync>;
 /// Describes an API that the layers do not know, for [`InspectLayer::api`](crate::InspectLayer::api).
 ///
 /// A call to a described API is taken to have no side effects, so it can be cached, shared and
-/// retried. Whatever has no closure is read as if it were OpenAI's.
+/// retried. A closure replaces the built-in reading, and what has none is read as OpenAI's.
 ///
 /// An *event* is the data of one server-sent event, one line of NDJSON, or a whole plain body.
 /// The closures are not shown events of over 256 KiB.
@@ -80,6 +80,8 @@ impl Api {
     }
 
     /// Picks the event that ends a stream. A stream that closes before it has then failed.
+    ///
+    /// Without this, a stream is complete if it closes cleanly.
     pub fn is_end(self, is_end: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
         Self { is_end: Some(Arc::new(is_end)), ..self }
     }

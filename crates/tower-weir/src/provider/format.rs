@@ -74,6 +74,11 @@ impl Format {
         matches!(self, Self::Gemini | Self::GeminiStream | Self::GeminiEmbeddings)
     }
 
+    /// The user's description, if this is an API that we do not know.
+    pub(super) fn api(&self) -> Option<&Arc<Api>> {
+        if let Self::Described(api) = self { Some(api) } else { None }
+    }
+
     /// True if the provider generates tokens in answer.
     pub(crate) fn generates(&self) -> bool {
         matches!(self.operation(), "chat" | "text_completion" | "generate_content")
@@ -103,7 +108,10 @@ pub(crate) fn model_in_path(path: &str) -> Option<std::ops::Range<usize>> {
         Some(colon) if !path[colon..].contains('/') => (path[..colon].rfind('/')? + 1, colon),
         _ => {
             let start = path.find("/deployments/")? + "/deployments/".len();
-            (start, start + path[start..].find('/')?)
+            let end = start + path[start..].find('/')?;
+            // A gateway's own prefix may have the same word.
+            let operation = path[end..].trim_end_matches('/');
+            PATH_ENDINGS.iter().any(|(ending, _)| *ending == operation).then_some((start, end))?
         }
     };
     Some(start..end)

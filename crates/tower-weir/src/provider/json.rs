@@ -36,6 +36,22 @@ impl<'a> Field<'a> {
         serde_json::from_str(self.0?.get()).ok()
     }
 
+    /// The items of an array, one at a time, so that a long one takes no memory.
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        let mut rest = self.raw().strip_prefix('[').unwrap_or_default();
+        std::iter::from_fn(move || {
+            let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+            let item = values.next()?.ok()?;
+            rest = rest[values.byte_offset()..].trim_start().strip_prefix(',').unwrap_or_default();
+            Some(item)
+        })
+    }
+
+    /// False for the empty values that some programs send in place of `null`.
+    pub(super) fn has_substance(self) -> bool {
+        !matches!(self.raw(), "" | "false" | "0" | "\"\"" | "[]" | "{}")
+    }
+
     pub(super) fn is_true(self) -> bool {
         self.raw() == "true"
     }

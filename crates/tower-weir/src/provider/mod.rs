@@ -23,3 +23,6 @@ pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Portion, Vectors,
 pub(crate) use usage::Unit;
 pub use usage::Usage;
 pub use verdict::Verdict;
+
+#[cfg(test)]
+mod testing;

@@ -45,13 +45,13 @@ impl Reply {
             let ending = Ending::bare(refusal.verdict());
             return Self::whole(head, bytes.clone(), ending);
         }
-        let mut reader = Reader::new(&head, request.format.clone(), request.input);
+        let mut reader = Reader::new(&head, request);
         if let Some(bytes) = body.in_memory() {
             let ending = reader.read_whole(bytes);
             if !ending.is_truncated {
                 return Self::whole(head, bytes.clone(), ending);
             }
-            reader = Reader::new(&head, request.format.clone(), request.input);
+            reader = Reader::new(&head, request);
         }
         // A foreign layer has wrapped its body, and it is still not the provider's response.
         if let Some(refusal) = head.extensions.get::<Refusal>() {

@@ -12,7 +12,7 @@ use crate::provider::json::{Field, without_bom};
 use crate::provider::{Format, text};
 
 /// How the types of tools begin that let the provider act on other systems or on a container.
-const STATEFUL_TOOLS: &[&str] = &["mcp", "code_interpreter", "shell"];
+const STATEFUL_TOOLS: &[&str] = &["mcp", "code_interpreter", "code_execution", "shell"];
 /// How the types of tools begin whose results depend on the moment.
 const PERISHABLE_TOOLS: &[&str] = &["web_search", "web_fetch", "file_search"];
 
@@ -28,8 +28,11 @@ pub(super) struct Fields<'a> {
     pub(super) has_stored_input: bool,
     pub(super) is_stateful: bool,
     pub(super) is_perishable: bool,
-    has_prompt: bool,
+    /// This key holds the text for a completion, and names a stored prompt for a response.
+    pub(super) has_prompt_key: bool,
+    has_input_key: bool,
     has_messages: bool,
+    has_prompt: bool,
 }
 
 /// Gemini's `generationConfig`, Ollama's `options` and OpenAI's `prompt_cache_options`.
@@ -50,6 +53,8 @@ struct Tool<'a> {
     r#type: Field<'a>,
     #[serde(alias = "googleSearch", alias = "googleSearchRetrieval")]
     google_search: Field<'a>,
+    #[serde(alias = "urlContext")]
+    url_context: Field<'a>,
 }
 
 /// A key, borrowed unless it has escapes.
@@ -68,11 +73,17 @@ impl<'a> Fields<'a> {
     pub(super) fn belong_to(&self, format: &Format) -> bool {
         match format {
             Format::Described(_) | Format::CountTokens => true,
-            Format::Gemini | Format::GeminiStream | Format::GeminiEmbeddings => self.has_prompt,
+            Format::Completions => self.has_prompt_key,
             Format::Chat => self.has_messages,
             Format::Messages => self.has_messages && self.model.is_set(),
             Format::Ollama | Format::OllamaEmbeddings => self.has_prompt && self.model.is_set(),
-            _ => self.has_prompt || (self.model.is_set() && self.has_input_elsewhere),
+            Format::Responses => {
+                let has_other_input = self.has_prompt || self.has_input_elsewhere;
+                self.has_input_key
+                    || self.has_prompt_key
+                    || (self.model.is_set() && has_other_input)
+            }
+            _ => self.has_prompt,
         }
     }
 
@@ -85,13 +96,14 @@ impl<'a> Fields<'a> {
     }
 
     fn note_tools(&mut self, tools: Field<'_>) {
-        for tool in tools.parse::<Vec<Field<'_>>>().unwrap_or_default() {
+        for tool in tools.items() {
             let tool: Tool<'_> = tool.parse().unwrap_or_default();
             let kind = tool.r#type.text().unwrap_or_default();
             let is_among = |kinds: &[&str]| kinds.iter().any(|start| kind.starts_with(start));
             self.has_stored_input |= kind == "file_search";
             self.is_stateful |= is_among(STATEFUL_TOOLS);
-            self.is_perishable |= is_among(PERISHABLE_TOOLS) || tool.google_search.is_set();
+            self.is_perishable |=
+                is_among(PERISHABLE_TOOLS) || tool.google_search.or(tool.url_context).is_set();
         }
         // What a provider's own tools bring in is input too.
         self.has_input_elsewhere |= self.is_stateful || self.is_perishable;
@@ -148,6 +160,8 @@ impl<'de> Visitor<'de> for Scan<'_> {
                 | "suffix" => {
                     fields.has_prompt = true;
                     fields.has_messages |= key == "messages";
+                    fields.has_input_key |= key == "input";
+                    fields.has_prompt_key |= key == "prompt";
                     map.next_value_seed(Weigher::new(&mut fields.prompt, self.tokenizer))?;
                 }
                 key => fields.note(key, map.next_value()?),

@@ -79,7 +79,7 @@ impl Summary {
         if let Some(fields) = &fields {
             summary.fill(head, fields);
         }
-        if let (Format::Described(api), Some(body)) = (summary.format.clone(), body) {
+        if let (Some(api), Some(body)) = (summary.format.api().cloned(), body) {
             summary.describe(&api, head, body);
         }
         if let Some(&stated) = head.extensions.get::<Tokens>() {
@@ -144,9 +144,11 @@ impl Summary {
         }
         self.sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
         self.input = (self.sure_input + fields.prompt.media).min(MAX_COUNT);
-        self.is_all_text = fields.prompt.media == 0 && !fields.has_input_elsewhere;
+        let is_stored = fields.has_prompt_key && matches!(self.format, Format::Responses);
+        self.is_all_text = fields.prompt.media == 0 && !(fields.has_input_elsewhere || is_stored);
         self.cap = fields.cap.map(|cap| cap.saturating_mul(fields.choices.max(1)).min(MAX_COUNT));
         self.is_stream = match self.format {
+            Format::Gemini => false,
             Format::GeminiStream => true,
             Format::Ollama => fields.stream.raw() != "false",
             _ => fields.stream.is_true(),

@@ -6,6 +6,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 
 use super::Tokenizer;
 use super::fields::Key;
+use crate::provider::json::Field;
 use crate::provider::text;
 
 /// What an image, a recording or a file is taken to cost, as its encoded length is no guide.
@@ -26,17 +27,31 @@ pub(super) struct Prompt {
 pub(super) struct Weigher<'a> {
     prompt: &'a mut Prompt,
     tokenizer: Option<&'a Tokenizer>,
-    /// This value stands under the key `data`, which holds either base64 or a text document.
-    is_data: bool,
+    under: Under,
+}
+
+/// The keys that change the meaning of what stands under them.
+#[derive(Clone, Copy, PartialEq)]
+enum Under {
+    /// Holds either base64 or a text document.
+    Data,
+    /// Says where Anthropic finds an image or a document.
+    Source,
+    Other,
 }
 
 impl<'a> Weigher<'a> {
     pub(super) fn new(prompt: &'a mut Prompt, tokenizer: Option<&'a Tokenizer>) -> Self {
-        Self { prompt, tokenizer, is_data: false }
+        Self { prompt, tokenizer, under: Under::Other }
     }
 
-    fn nested(&mut self, is_data: bool) -> Weigher<'_> {
-        Weigher { prompt: self.prompt, tokenizer: self.tokenizer, is_data }
+    fn nested(&mut self, key: &str) -> Weigher<'_> {
+        let under = match key {
+            "data" => Under::Data,
+            "source" => Under::Source,
+            _ => Under::Other,
+        };
+        Weigher { prompt: self.prompt, tokenizer: self.tokenizer, under }
     }
 
     /// A bare number or flag, such as a token's id.
@@ -64,7 +79,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
     fn visit_str<E>(self, string: &str) -> Result<(), E> {
         let is_unbroken = |start: &[u8]| !start.contains(&b' ') && start.is_ascii();
         let looks_encoded = string.as_bytes().get(..64).is_some_and(is_unbroken);
-        if looks_encoded && (self.is_data || string.starts_with("data:")) {
+        if looks_encoded && (self.under == Under::Data || string.starts_with("data:")) {
             self.prompt.media += MEDIA_TOKENS;
             return Ok(());
         }
@@ -82,13 +97,17 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                 "role" => self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS),
                 "image_url" | "video_url" | "audio_url" | "file_url" | "file_id" | "file_data"
                 | "input_audio" | "images" | "inlineData" | "inline_data" | "fileData" => {
-                    self.prompt.has_file |= matches!(&*key, "file_id" | "fileData");
-                    self.prompt.media += MEDIA_TOKENS;
+                    let media: Field<'_> = map.next_value()?;
+                    let count = media.items().count().max(media.has_substance().into());
+                    self.prompt.has_file |= count > 0 && matches!(&*key, "file_id" | "fileData");
+                    self.prompt.media += count as u64 * MEDIA_TOKENS;
+                    continue;
                 }
+                "url" if self.under == Under::Source => self.prompt.media += MEDIA_TOKENS,
                 "type" | "model" | "id" | "cache_control" | "media_type" | "signature"
                 | "thoughtSignature" | "thought_signature" | "encrypted_content" => {}
                 key => {
-                    map.next_value_seed(self.nested(key == "data"))?;
+                    map.next_value_seed(self.nested(key))?;
                     continue;
                 }
             }
@@ -98,7 +117,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(self.nested(false))?.is_some() {}
+        while items.next_element_seed(self.nested(""))?.is_some() {}
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::HeaderMap;
 
 /// Longer waits are all alike, and could overflow a clock.
-const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+pub(super) const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Advice {
@@ -35,9 +35,13 @@ pub(super) fn seconds(seconds: f64) -> Option<Duration> {
     is_sensible.then(|| Duration::from_secs_f64(seconds.min(LONGEST.as_secs_f64())))
 }
 
-/// The wait until `time`, by the provider's own clock if it gave a `Date`.
-pub(super) fn until(time: SystemTime, headers: &HeaderMap) -> Option<Duration> {
-    let date = header(headers, "date").and_then(|date| httpdate::parse_http_date(date).ok());
+/// The time by the provider's own clock, if it gave a `Date`.
+pub(super) fn date(headers: &HeaderMap) -> Option<SystemTime> {
+    httpdate::parse_http_date(header(headers, "date")?).ok()
+}
+
+/// The wait until `time`, from the provider's `date` or else from now.
+pub(super) fn until(time: SystemTime, date: Option<SystemTime>) -> Option<Duration> {
     seconds(time.duration_since(date.unwrap_or_else(SystemTime::now)).ok()?.as_secs_f64().ceil())
 }
 
@@ -45,7 +49,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = header(headers, "retry-after")?;
     match value.parse() {
         Ok(number) => seconds(number),
-        Err(_) => until(httpdate::parse_http_date(value).ok()?, headers),
+        Err(_) => until(httpdate::parse_http_date(value).ok()?, date(headers)),
     }
 }
 

@@ -87,15 +87,28 @@ impl Counts {
         };
     }
 
-    /// The usage, if at least the input was reported.
-    pub(super) fn usage(&self) -> Option<Usage> {
+    /// True if both the input and the output were reported.
+    pub(super) fn is_full(&self) -> bool {
+        self.input.is_some() && self.output.is_some()
+    }
+
+    /// The usage, with our own counts in place of those that were not reported.
+    ///
+    /// Unless `is_final`, the reported counts may date from a stream's first event.
+    pub(super) fn usage(&self, sent: u64, passed: u64, is_final: bool) -> Usage {
         let or_zero = Option::unwrap_or_default;
-        let input = self.input? + or_zero(self.cache_reads) + or_zero(self.more_input);
+        let beside = or_zero(self.cache_reads) + or_zero(self.more_input);
+        let input = self.input.map(|input| input + beside);
         let listed = or_zero(self.output) + or_zero(self.thoughts);
         // Gemini's OpenAI-compatible endpoint shows its reasoning only in the total.
-        let unlisted = or_zero(self.total).saturating_sub(input + listed);
+        let unlisted = input.map_or(0, |input| or_zero(self.total).saturating_sub(input + listed));
         let reasoning = or_zero(self.thoughts.or(self.reasoning)).max(unlisted);
-        let usage = Usage::new(input, listed + unlisted).with_reasoning_tokens(reasoning);
-        Some(usage.with_cached_tokens(or_zero(self.cache_reads.or(self.cached))))
+        let reported = listed + unlisted;
+        let has_output = is_final && (self.output.is_some() || reported > 0 || passed == 0);
+        let output = if has_output { reported } else { reported.max(passed) };
+        let usage = Usage::new(input.unwrap_or(sent), output)
+            .with_reasoning_tokens(reasoning)
+            .with_cached_tokens(or_zero(self.cache_reads.or(self.cached)));
+        if has_output && input.is_some() { usage } else { usage.into_estimate() }
     }
 }

@@ -1,8 +1,8 @@
 //! Judging a provider's error, by its structured codes wherever it has them.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use serde::Deserialize;
 
 use super::advice::{self, Advice};
@@ -66,25 +66,27 @@ struct Detail<'a> {
     reset: Field<'a>,
 }
 
-/// Judges an error object. `status` is absent for one that came behind a 200.
-pub(super) fn judge(
-    error: Field<'_>,
-    status: Option<StatusCode>,
-    mut advice: Advice,
-    input: u64,
-) -> (Verdict, Advice) {
-    let error: Error<'_> = error.parse().unwrap_or_default();
-    let details: Vec<Detail<'_>> = error.details.parse().unwrap_or_default();
-    advice.wait = advice.wait.or_else(|| retry_delay(&details)).or_else(|| reset(error.metadata));
+/// What a response's head says of its error. It says nothing of one that comes behind a 200.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Head {
+    pub(super) status: Option<StatusCode>,
+    pub(super) advice: Advice,
+    pub(super) date: Option<SystemTime>,
+}
 
-    let by_code = error.verdict_by_code();
-    let by_status = status.or_else(|| error.http_status()).map(Verdict::of_status);
-    let verdict = by_status.or(by_code).unwrap_or(Failed);
+/// Judges an error object, in answer to a request of at least `input` tokens.
+pub(super) fn judge(error: Field<'_>, head: Head, input: u64) -> (Verdict, Advice) {
+    let error: Error<'_> = error.parse().unwrap_or_default();
+    let in_body = || retry_delay(error.details).or_else(|| reset(error.metadata, head.date));
+    let advice = Advice { wait: head.advice.wait.or_else(in_body), ..head.advice };
+
+    let (status, by_code) = (head.status.or_else(|| error.http_status()), error.verdict_by_code());
+    let verdict = status.map(Verdict::of_status).or(by_code).unwrap_or(Failed);
     let is_too_large = status == Some(StatusCode::PAYLOAD_TOO_LARGE) && by_code == Some(Throttled);
     let is_hopeless = verdict == Throttled
         && (error.has_hopeless_message()
             || advice.wait >= Some(HOPELESS_WAIT)
-            || details.iter().any(|detail| has_hopeless_violation(detail, input)));
+            || each(error.details).any(|detail| has_hopeless_violation(&detail, input)));
     let is_exhausted = by_code == Some(QuotaExhausted) || is_too_large || is_hopeless;
     (if is_exhausted { QuotaExhausted } else { verdict }, advice)
 }
@@ -109,9 +111,13 @@ impl Error<'_> {
     }
 }
 
+fn each(list: Field<'_>) -> impl Iterator<Item = Detail<'_>> {
+    list.items().filter_map(Field::parse)
+}
+
 /// Gemini's daily, zero and too-small quotas all come with a short, misleading delay.
 fn has_hopeless_violation(detail: &Detail<'_>, input: u64) -> bool {
-    detail.violations.parse::<Vec<Detail<'_>>>().unwrap_or_default().iter().any(|violation| {
+    each(detail.violations).any(|violation| {
         let quota = violation.quota_id.text().unwrap_or_default();
         let needed = if quota.contains("Tokens") { input.max(1) } else { 1 };
         quota.contains("PerDay") || violation.quota_value.count().is_some_and(|size| size < needed)
@@ -119,15 +125,15 @@ fn has_hopeless_violation(detail: &Detail<'_>, input: u64) -> bool {
 }
 
 /// Gemini's delay. It is rounded down to whole seconds, so the wait may be a second longer.
-fn retry_delay(details: &[Detail<'_>]) -> Option<Duration> {
-    let delay = details.iter().find_map(|detail| detail.retry_delay.text())?;
+fn retry_delay(details: Field<'_>) -> Option<Duration> {
+    let delay = each(details).find_map(|detail| detail.retry_delay.text())?;
     let seconds: f64 = delay.strip_suffix('s')?.parse().ok()?;
     advice::seconds(if seconds.fract() == 0.0 { seconds + 1.0 } else { seconds })
 }
 
 /// OpenRouter's reset, in milliseconds since the epoch.
-fn reset(metadata: Field<'_>) -> Option<Duration> {
+fn reset(metadata: Field<'_>, date: Option<SystemTime>) -> Option<Duration> {
     let headers: Detail<'_> = metadata.parse::<Detail<'_>>()?.headers.parse()?;
     let since_epoch = Duration::try_from_secs_f64(headers.reset.number()? / 1000.0).ok()?;
-    advice::until(UNIX_EPOCH.checked_add(since_epoch)?, &HeaderMap::new())
+    advice::until(UNIX_EPOCH.checked_add(since_epoch)?, date)
 }

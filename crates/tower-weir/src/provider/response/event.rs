@@ -61,33 +61,41 @@ impl<'a> Event<'a> {
     }
 }
 
-/// A key, found by searching rather than parsing. Quotes within strings are escaped, so the
-/// closing quote and the colon after it tell a key from a text.
+/// A key, found by searching rather than parsing. Quotes within strings are escaped, so its
+/// closing quote and the colon after that tell a key from a text.
 pub(super) struct Key(LazyLock<Finder<'static>>);
 
 macro_rules! keys {
     ($($name:ident = $key:literal),* $(,)?) => {
-        $(pub(super) static $name: Key = Key(LazyLock::new(|| Finder::new(concat!($key, "\""))));)*
+        $(pub(super) static $name: Key = Key(LazyLock::new(|| Finder::new($key)));)*
     };
 }
 
 keys! {
-    // This and the next also find `reasoning_content` and the like.
-    CONTENT = "content",
-    TEXT = "text",
-    ARGUMENTS = "arguments",
-    REASONING = "reasoning",
-    REFUSAL = "refusal",
-    THINKING = "thinking",
-    PARTIAL_JSON = "partial_json",
-    DELTA = "delta",
-    RESPONSE = "response",
-    FINISH_REASON = "finish_reason",
-    GEMINI_FINISH_REASON = "finishReason",
-    BLOCK_REASON = "blockReason",
+    // With no opening quote, this also finds `reasoning_content`.
+    CONTENT = r#"content""#,
+    TEXT = r#""text""#,
+    NAME = r#""name""#,
+    ARGUMENTS = r#""arguments""#,
+    REASONING = r#""reasoning""#,
+    REFUSAL = r#""refusal""#,
+    TRANSCRIPT = r#""transcript""#,
+    THINKING = r#""thinking""#,
+    PARTIAL_JSON = r#""partial_json""#,
+    DELTA = r#""delta""#,
+    RESPONSE = r#""response""#,
+    ERROR = r#""error""#,
+    FINISH_REASON = r#""finish_reason""#,
+    GEMINI_FINISH_REASON = r#""finishReason""#,
+    BLOCK_REASON = r#""blockReason""#,
 }
 
 impl Key {
+    /// True if the word stands anywhere in `json`, as a key or as a whole string.
+    pub(super) fn occurs_in(&self, json: &[u8]) -> bool {
+        self.0.find(json).is_some()
+    }
+
     /// The strings that stand under this key anywhere in `json`, with their escapes.
     pub(super) fn strings<'a>(&'a self, mut json: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         let finder = &*self.0;
@@ -117,12 +125,15 @@ fn string_len(bytes: &[u8]) -> usize {
 /// The weight of the generated text in an event, as in [`text::weight`].
 pub(super) fn generated(format: &Format, json: &[u8], is_document: bool) -> u64 {
     let keys: &[&Key] = match format {
-        Format::Chat => &[&CONTENT, &ARGUMENTS, &REASONING, &REFUSAL],
+        Format::Chat | Format::Described(_) => {
+            &[&CONTENT, &ARGUMENTS, &REASONING, &REFUSAL, &TEXT, &TRANSCRIPT, &NAME]
+        }
         Format::Responses if is_document => &[&TEXT, &ARGUMENTS],
         Format::Responses => &[&DELTA],
-        Format::Messages => &[&TEXT, &PARTIAL_JSON, &THINKING],
-        Format::Completions | Format::Gemini | Format::GeminiStream => &[&TEXT],
-        Format::Ollama => &[&CONTENT, &RESPONSE, &THINKING],
+        Format::Messages => &[&TEXT, &PARTIAL_JSON, &THINKING, &NAME],
+        Format::Completions => &[&TEXT],
+        Format::Gemini | Format::GeminiStream => &[&TEXT, &NAME],
+        Format::Ollama => &[&CONTENT, &RESPONSE, &THINKING, &NAME],
         _ => &[],
     };
     // An event of a stream has one text, unless a server repeats it under another name.

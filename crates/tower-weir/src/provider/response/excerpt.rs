@@ -36,6 +36,10 @@ impl Excerpt {
         self.is_clipped = true;
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

@@ -27,12 +27,12 @@ pub(super) fn judge(headers: &HeaderMap) -> Option<(Verdict, Advice)> {
         _ => Verdict::Failed,
     };
     // A negative or unreadable pushback means that no wait will help.
-    Some(match advice::header(headers, PUSHBACK).map(str::parse::<u32>) {
-        Some(Ok(millis)) => {
+    Some(match advice::header(headers, PUSHBACK).map(str::parse::<i32>) {
+        Some(Ok(millis @ 0..)) => {
             let wait = advice::seconds(f64::from(millis) / 1000.0);
             (verdict, Advice { wait, should_retry: None })
         }
-        Some(Err(_)) if verdict == Verdict::Throttled => {
+        Some(_) if verdict == Verdict::Throttled => {
             (Verdict::QuotaExhausted, Advice { wait: None, should_retry: Some(false) })
         }
         _ => (verdict, Advice::default()),

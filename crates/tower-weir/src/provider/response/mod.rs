@@ -6,6 +6,7 @@ mod error;
 mod event;
 mod excerpt;
 pub(crate) mod grpc;
+mod nesting;
 mod progress;
 mod quota_headers;
 mod reader;

@@ -1,15 +1,16 @@
 //! What the events of a response have shown so far.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Advice;
 use super::counts::Counts;
 use super::error;
-use super::event::{self, BLOCK_REASON, Event, FINISH_REASON, GEMINI_FINISH_REASON};
+use super::event::{self, BLOCK_REASON, ERROR, Event, FINISH_REASON, GEMINI_FINISH_REASON};
 use super::excerpt::Excerpt;
 use super::split::Sink;
 use crate::provider::json::{Field, bounded, without_bom};
-use crate::provider::{Api, Format, Verdict, text};
+use crate::provider::{Api, Format, Summary, Verdict, text};
 
 /// The types of the events that end a stream.
 const TERMINAL: &[&str] =
@@ -22,7 +23,9 @@ const GOOD_REASONS: &[&str] =
 
 pub(super) struct Progress {
     pub(super) format: Format,
+    /// These two are as in the request's [`Summary`].
     pub(super) input: u64,
+    pub(super) sure_input: u64,
     pub(super) is_document: bool,
     pub(super) counts: Counts,
     pub(super) model: Option<Box<str>>,
@@ -48,6 +51,10 @@ pub(super) struct Progress {
 
 impl Sink for Progress {
     fn event(&mut self, event: &mut Excerpt) {
+        // The call may have been concluded by now, or not, depending on where a frame ended.
+        if self.saw_terminal {
+            return;
+        }
         let (bytes, is_clipped) = event.view();
         if !self.is_document && !self.error_follows {
             let weight = event::generated(&self.format, bytes, false);
@@ -55,7 +62,11 @@ impl Sink for Progress {
                 // Servers send a token or more at a time.
                 self.generated += weight.max(text::weight_of_tokens(1));
                 self.saw_known = true;
-                return std::mem::swap(&mut self.deferred, event);
+                // Of several choices, one may finish while another goes on.
+                self.saw_finish = false;
+                if self.format.api().is_none() && !ERROR.occurs_in(bytes) {
+                    return std::mem::swap(&mut self.deferred, event);
+                }
             }
         }
         self.catch_up();
@@ -69,10 +80,11 @@ impl Sink for Progress {
 }
 
 impl Progress {
-    pub(super) fn new(format: Format, input: u64, is_document: bool) -> Self {
+    pub(super) fn new(request: &Summary, is_document: bool) -> Self {
         Self {
-            format,
-            input,
+            format: request.format.clone(),
+            input: request.input,
+            sure_input: request.sure_input,
             is_document,
             counts: Counts::default(),
             model: None,
@@ -103,30 +115,38 @@ impl Progress {
         let bytes = without_bom(bytes).trim_ascii();
         let is_error = std::mem::take(&mut self.error_follows);
         self.is_cut = false;
-        if is_clipped {
-            self.is_cut = bytes.starts_with(b"{") && !bytes.ends_with(b"}");
-            self.saw_known = true;
-            self.note(&Event::salvage(bytes), bytes, is_error);
-        } else if bytes == b"[DONE]" {
-            self.saw_terminal = true;
-        } else {
-            self.parse_whole(bytes, is_error);
+        match bytes {
+            b"[DONE]" => self.finish(),
+            [b'{', ..] if is_clipped => {
+                self.is_cut = !bytes.ends_with(b"}");
+                self.saw_known = true;
+                self.note(&Event::salvage(bytes), bytes, is_error);
+            }
+            [b'{', ..] => match serde_json::from_slice(bytes) {
+                Ok(event) => self.note(&event, bytes, is_error),
+                // JSON that stops within a number is invalid, and not merely short.
+                Err(error) => self.note_unread(error.is_eof() || !bytes.ends_with(b"}"), is_error),
+            },
+            [b'[', ..] if !is_clipped => {
+                let parsed = serde_json::from_slice::<IgnoredAny>(bytes);
+                self.note_unread(parsed.is_err_and(|error| error.is_eof()), is_error);
+            }
+            [] if !is_error => return,
+            _ => self.note_unread(false, is_error),
         }
-        if self.is_document && self.counts.input.is_none() {
+        if self.is_document && !self.counts.is_full() {
             self.generated = event::generated(&self.format, bytes, true);
         }
-        if let (Format::Described(api), false) = (self.format.clone(), is_clipped) {
+        if let Some(api) = self.format.api().filter(|_| !is_clipped).cloned() {
             self.note_described(&api, bytes);
         }
     }
 
-    fn parse_whole(&mut self, bytes: &[u8], is_error: bool) {
-        let parsed = bytes.starts_with(b"{").then(|| serde_json::from_slice::<Event<'_>>(bytes));
-        match parsed {
-            Some(Ok(event)) => self.note(&event, bytes, is_error),
-            _ if is_error => self.fail(Field::default()),
-            Some(Err(error)) if error.is_eof() => self.is_cut = true,
-            _ => self.saw_unknown |= !bytes.is_empty(),
+    fn note_unread(&mut self, is_cut: bool, is_error: bool) {
+        self.is_cut = is_cut;
+        self.saw_unknown |= !is_cut;
+        if is_error {
+            self.fail(Field::default());
         }
     }
 
@@ -144,7 +164,10 @@ impl Progress {
             self.fail(Field::deserialize(&mut json).unwrap_or_default());
         }
         self.note_finish(bytes);
-        self.saw_terminal |= TERMINAL.contains(&&*kind) || event.done.is_true();
+        let is_done = event.done.is_true() && matches!(self.format, Format::Ollama);
+        if is_done || TERMINAL.contains(&&*kind) {
+            self.finish();
+        }
         let is_known = self.is_document
             || KNOWN.iter().any(|start| kind.starts_with(start))
             || [event.choices, event.candidates, event.usage_metadata, event.done, event.usage]
@@ -155,7 +178,7 @@ impl Progress {
     }
 
     fn note_fields(&mut self, event: &Event<'_>) {
-        if event.error.is_set() && event.error.raw() != "false" {
+        if event.error.has_substance() {
             self.fail(event.error);
         }
         match event.status.raw() {
@@ -169,6 +192,9 @@ impl Progress {
         if self.model.is_none() {
             let model = event.model.or(event.model_version).text().filter(|name| !name.is_empty());
             self.model = model.map(|name| bounded(&name).into());
+        }
+        if self.format.api().is_some_and(|api| api.usage.is_some()) {
+            return;
         }
         self.counts.update(event.usage.or(event.usage_metadata));
         self.counts.input = event.prompt_eval_count.count().or(self.counts.input);
@@ -191,12 +217,13 @@ impl Progress {
     }
 
     fn note_described(&mut self, api: &Api, event: &[u8]) {
-        self.saw_known = true;
+        // A document that is not JSON shows no sign of being whole.
+        self.saw_known |= !self.is_document;
         if let Some(usage) = api.usage.as_ref().and_then(|usage| usage(event)) {
             self.counts.replace(usage);
         }
         if api.is_error.as_ref().is_some_and(|is_error| is_error(event)) {
-            self.fail(Field::default());
+            self.error.get_or_insert((Verdict::Failed, Advice::default()));
         }
         match &api.is_end {
             Some(is_end) => self.saw_terminal |= is_end(event),
@@ -204,8 +231,15 @@ impl Progress {
         }
     }
 
+    /// Notes a terminal event, unless the user's closure is the judge of those.
+    fn finish(&mut self) {
+        self.saw_terminal |= self.format.api().is_none_or(|api| api.is_end.is_none());
+    }
+
+    /// Notes an error, unless the user's closure is the judge of those.
     fn fail(&mut self, error: Field<'_>) {
-        let input = self.input;
-        self.error.get_or_insert_with(|| error::judge(error, None, Advice::default(), input));
+        if self.error.is_none() && self.format.api().is_none_or(|api| api.is_error.is_none()) {
+            self.error = Some(error::judge(error, error::Head::default(), self.sure_input));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::advice::seconds;
+use super::advice::{LONGEST, seconds};
 use crate::provider::Unit;
 
 const MINUTE: Option<Duration> = Some(Duration::from_secs(60));
@@ -51,7 +51,9 @@ pub(crate) fn quota_readings(headers: &HeaderMap) -> [Option<QuotaReading>; 4] {
             "limit" => reading.limit = value.parse().unwrap_or(0),
             "remaining" => reading.remaining = value.parse().ok(),
             // A bare number has been seconds and milliseconds at Azure, and so says nothing.
-            "reset" if implied.is_none() => reading.reset = humantime::parse_duration(value).ok(),
+            "reset" if implied.is_none() => {
+                reading.reset = humantime::parse_duration(value).ok().filter(|&d| d <= LONGEST);
+            }
             "renewalperiod" => {
                 let period = value.parse().ok().filter(|period| (1.0..=86_400.0).contains(period));
                 reading.window = period.and_then(seconds);

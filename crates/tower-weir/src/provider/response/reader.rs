@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::split::{Framing, Splitter};
 use super::{Advice, advice, error, grpc};
 use crate::provider::json::{Field, without_bom};
-use crate::provider::{Format, Usage, Verdict, text};
+use crate::provider::{Format, Summary, Usage, Verdict, text};
 
 pub(crate) struct Reader {
     verdict: Verdict,
@@ -24,7 +24,7 @@ enum Mode {
     /// A success in a format that we know.
     Answer(Splitter),
     /// An error, whose body may say more than its status.
-    Error(Excerpt),
+    Error(Excerpt, error::Head),
     /// Waiting for `grpc-status`.
     Grpc,
     /// Nothing more can be learned.
@@ -32,7 +32,7 @@ enum Mode {
 }
 
 /// How a response ended.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ending {
     pub(crate) verdict: Verdict,
     pub(crate) advice: Advice,
@@ -62,23 +62,28 @@ impl Ending {
 }
 
 impl Reader {
-    /// `input` is the request's estimated size.
-    pub(crate) fn new(head: &Parts, format: Format, input: u64) -> Self {
+    pub(crate) fn new(head: &Parts, request: &Summary) -> Self {
+        let format = &request.format;
         let (mut verdict, mut advice) = (Verdict::of_status(head.status), Advice::default());
         let mode = if verdict != Verdict::Success {
             advice = Advice::of_headers(&head.headers);
-            if format.is_grpc() { Mode::Opaque } else { Mode::Error(Excerpt::default()) }
+            let said = error::Head {
+                status: Some(head.status),
+                advice,
+                date: advice::date(&head.headers),
+            };
+            if format.is_grpc() { Mode::Opaque } else { Mode::Error(Excerpt::default(), said) }
         } else if format.is_grpc() {
             let judged = grpc::judge(&head.headers);
             (verdict, advice) = judged.unwrap_or((verdict, advice));
             if judged.is_some() || grpc::is_web(&head.headers) { Mode::Opaque } else { Mode::Grpc }
         } else if head.status == StatusCode::OK && format.is_understood() && is_plain(head) {
-            Mode::Answer(Splitter::new(framing(head, &format)))
+            Mode::Answer(Splitter::new(framing(head, request)))
         } else {
             Mode::Opaque
         };
         let is_document = matches!(&mode, Mode::Answer(splitter) if splitter.is_document());
-        let progress = Progress::new(format, input, is_document);
+        let progress = Progress::new(request, is_document);
         Self { verdict, advice, status: head.status, mode, progress }
     }
 
@@ -98,28 +103,29 @@ impl Reader {
 
     /// True for an error that [`Self::judge_error`] may be able to tell more about.
     pub(crate) fn is_error(&self) -> bool {
-        matches!(self.mode, Mode::Error(_))
+        matches!(self.mode, Mode::Error(..))
     }
 
     /// Judges an error by as much of its body as has passed.
     pub(crate) fn judge_error(&mut self) {
-        let Mode::Error(body) = &mut self.mode else { return };
+        let Mode::Error(body, head) = &mut self.mode else { return };
         let body = without_bom(body.view().0).trim_ascii_start();
         // Gemini's OpenAI-compatible endpoint may wrap its error in an array.
         let mut json =
             serde_json::Deserializer::from_slice(body.strip_prefix(b"[").unwrap_or(body));
         let event: Result<Event<'_>, _> = serde::Deserialize::deserialize(&mut json);
         let error = event.map_or(Field::default(), |event| event.error);
-        let input = self.progress.input;
-        (self.verdict, self.advice) = error::judge(error, Some(self.status), self.advice, input);
+        (self.verdict, self.advice) = error::judge(error, *head, self.progress.sure_input);
         self.mode = Mode::Opaque;
     }
 
     /// True while all that has passed could be taken back: no content, no error and no end.
     pub(crate) fn is_opening(&self) -> bool {
         let seen = &self.progress;
+        // In a format that is not ours, any event may be content.
+        let is_foreign = seen.saw_unknown || (seen.saw_known && seen.format.api().is_some());
         matches!(self.mode, Mode::Answer(_))
-            && !(seen.generated > 0 || seen.saw_unknown || seen.saw_finish || seen.saw_terminal)
+            && !(seen.generated > 0 || is_foreign || seen.saw_finish || seen.saw_terminal)
             && seen.error.is_none()
     }
 
@@ -132,7 +138,7 @@ impl Reader {
     pub(crate) fn data(&mut self, bytes: &[u8]) -> bool {
         match &mut self.mode {
             Mode::Answer(splitter) => splitter.push(bytes, &mut self.progress),
-            Mode::Error(body) => body.push(bytes),
+            Mode::Error(body, _) => body.push(bytes),
             Mode::Grpc | Mode::Opaque => {}
         }
         self.progress.saw_terminal
@@ -194,18 +200,19 @@ impl Reader {
         let Mode::Answer(splitter) = &self.mode else {
             return (false, matches!(self.mode, Mode::Grpc));
         };
+        let is_cut = seen.is_cut || splitter.is_unclosed();
         let is_whole = match seen.format {
-            _ if seen.is_document => seen.saw_known && !seen.is_cut,
+            Format::Described(_) if seen.is_document && seen.saw_unknown => is_closed && !is_cut,
+            _ if seen.is_document => seen.saw_known && !is_cut,
             _ if seen.saw_terminal => true,
             // These have no terminal event.
             Format::Gemini | Format::GeminiStream | Format::Described(_) => {
-                is_closed && seen.saw_finish && !seen.is_cut && !splitter.is_unclosed()
+                is_closed && seen.saw_finish && !is_cut
             }
             _ => false,
         };
         // Some compatible servers leave out `[DONE]`, and a foreign format tells us nothing.
-        let may_be_whole = (seen.saw_finish || (seen.saw_unknown && !seen.saw_known))
-            && !(seen.is_cut || splitter.is_unclosed());
+        let may_be_whole = (seen.saw_finish || (seen.saw_unknown && !seen.saw_known)) && !is_cut;
         (is_whole, !is_whole && !may_be_whole)
     }
 
@@ -215,16 +222,9 @@ impl Reader {
             return None;
         }
         let passed = text::tokens(seen.generated);
-        match seen.counts.usage() {
-            // The count of an interrupted stream may date from its first event.
-            Some(usage) if verdict != Verdict::Success && !seen.saw_terminal => {
-                let input = Usage::new(usage.input_tokens(), usage.output_tokens().max(passed));
-                Some(input.with_cached_tokens(usage.cached_tokens()).into_estimate())
-            }
-            Some(usage) => Some(usage),
-            None if seen.error.is_some() && passed == 0 => None,
-            None => Some(Usage::new(seen.input, passed).into_estimate()),
-        }
+        let is_unused = seen.error.is_some() && passed == 0 && seen.counts.input.is_none();
+        let is_final = verdict == Verdict::Success || seen.saw_terminal;
+        (!is_unused).then(|| seen.counts.usage(seen.input, passed, is_final))
     }
 }
 
@@ -233,16 +233,16 @@ fn is_plain(head: &Parts) -> bool {
     head.headers.get(CONTENT_ENCODING).is_none_or(|encoding| encoding == "identity")
 }
 
-fn framing(head: &Parts, format: &Format) -> Framing {
+fn framing(head: &Parts, request: &Summary) -> Framing {
     let kind = advice::header(&head.headers, CONTENT_TYPE.as_str()).unwrap_or_default();
     let is = |name: &str| kind.get(..name.len()).is_some_and(|k| k.eq_ignore_ascii_case(name));
-    if is("text/event-stream") {
-        Framing::Events(Default::default())
-    } else if is("application/x-ndjson") {
-        Framing::JsonLines(Default::default())
-    } else if matches!(format, Format::GeminiStream) {
-        Framing::Array(Default::default())
-    } else {
-        Framing::Document
+    match request.format {
+        _ if is("text/event-stream") => Framing::Events(Default::default()),
+        _ if is("application/x-ndjson") => Framing::JsonLines(Default::default()),
+        Format::GeminiStream => Framing::Array(Default::default()),
+        // Some servers give a stream no type, or that of plain text.
+        Format::Ollama if request.is_stream => Framing::JsonLines(Default::default()),
+        _ if request.is_stream && !is("application/json") => Framing::Events(Default::default()),
+        _ => Framing::Document(None),
     }
 }

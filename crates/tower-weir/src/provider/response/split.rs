@@ -3,6 +3,7 @@
 use memchr::memchr2;
 
 use super::excerpt::Excerpt;
+use super::nesting::Nesting;
 use crate::provider::json::without_bom;
 
 /// Is given each event. It may take the bytes by swapping them out.
@@ -19,8 +20,8 @@ pub(super) struct Splitter {
 }
 
 pub(super) enum Framing {
-    /// The whole body is one event.
-    Document,
+    /// The whole body is one event. If it is too long to keep, its nesting tells if it is whole.
+    Document(Option<Nesting>),
     /// Server-sent events.
     Events(Lines),
     /// A JSON value on each line.
@@ -38,32 +39,35 @@ pub(super) struct Lines {
     in_bare_json: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Nesting {
-    depth: u64,
-    in_string: bool,
-    after_backslash: bool,
-    is_open: bool,
-}
-
 impl Splitter {
     pub(super) fn new(framing: Framing) -> Self {
         Self { framing, event: Excerpt::default() }
     }
 
     pub(super) fn is_document(&self) -> bool {
-        matches!(self.framing, Framing::Document)
+        matches!(self.framing, Framing::Document(_))
     }
 
-    /// True within an array that has not been closed.
+    /// True within an array or a long document that has not been closed.
     pub(super) fn is_unclosed(&self) -> bool {
-        matches!(self.framing, Framing::Array(Nesting { is_open: true, .. }))
+        match &self.framing {
+            Framing::Array(nesting) | Framing::Document(Some(nesting)) => nesting.is_unclosed(),
+            _ => false,
+        }
     }
 
     pub(super) fn push(&mut self, bytes: &[u8], sink: &mut impl Sink) {
         let event = &mut self.event;
         match &mut self.framing {
-            Framing::Document => event.push(bytes),
+            Framing::Document(nesting) => {
+                if nesting.is_none() && event.len() + bytes.len() > Excerpt::WHOLE {
+                    nesting.insert(Nesting::default()).push(event.view().0, |_, _| {});
+                }
+                if let Some(nesting) = nesting {
+                    nesting.push(bytes, |_, _| {});
+                }
+                event.push(bytes);
+            }
             Framing::Events(lines) => lines.push(bytes, |line, is_clipped, in_bare_json| {
                 event_line(line, is_clipped, in_bare_json, event, sink);
             }),
@@ -71,7 +75,12 @@ impl Splitter {
                 append(event, line, is_clipped);
                 emit(event, sink);
             }),
-            Framing::Array(nesting) => nesting.push(bytes, event, sink),
+            Framing::Array(nesting) => nesting.push(bytes, |piece, is_last| {
+                event.push(piece);
+                if is_last {
+                    emit(event, sink);
+                }
+            }),
         }
     }
 
@@ -140,36 +149,6 @@ impl Lines {
             }
             self.after_cr = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
-        }
-    }
-}
-
-impl Nesting {
-    fn push(&mut self, bytes: &[u8], event: &mut Excerpt, sink: &mut impl Sink) {
-        let mut start = 0;
-        for (at, &byte) in bytes.iter().enumerate() {
-            if self.in_string {
-                self.in_string = self.after_backslash || byte != b'"';
-                self.after_backslash = !self.after_backslash && byte == b'\\';
-                continue;
-            }
-            match (byte, self.depth) {
-                (b'[' | b']', 0) => self.is_open = byte == b'[',
-                (b'{', 0) => (self.depth, start) = (1, at),
-                (_, 0) => {}
-                (b'"', _) => self.in_string = true,
-                (b'{', _) => self.depth += 1,
-                (b'}', 1) => {
-                    self.depth = 0;
-                    event.push(&bytes[start..=at]);
-                    emit(event, sink);
-                }
-                (b'}', _) => self.depth -= 1,
-                _ => {}
-            }
-        }
-        if self.depth > 0 {
-            event.push(&bytes[start..]);
         }
     }
 }
