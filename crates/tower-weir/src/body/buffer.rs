@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 
@@ -21,7 +21,7 @@ impl Body {
         let mut trailers = None;
         while data.len() <= limit && trailers.is_none() {
             match self.frame().await.transpose()?.map(Frame::into_data) {
-                Some(Ok(more)) => data.push(more),
+                Some(Ok(more)) => data.push_within(more, limit),
                 Some(Err(frame)) => trailers = Some(frame),
                 None => return Ok(data.into_bytes().into()),
             }
@@ -35,14 +35,24 @@ impl Body {
 #[derive(Default)]
 pub(crate) struct Joined {
     lone: Bytes,
-    many: BytesMut,
+    many: Vec<u8>,
 }
 
 impl Joined {
     pub(crate) fn push(&mut self, piece: Bytes) {
+        self.push_within(piece, usize::MAX);
+    }
+
+    /// Takes no spare room beyond `limit`.
+    pub(crate) fn push_within(&mut self, piece: Bytes, limit: usize) {
         if self.len() == 0 {
             self.lone = piece;
         } else if !piece.is_empty() {
+            let len = self.len() + piece.len();
+            if len > self.many.capacity() {
+                let room = (2 * self.many.capacity()).min(limit).max(len);
+                self.many.reserve_exact(room - self.many.len());
+            }
             self.many.extend_from_slice(&std::mem::take(&mut self.lone));
             self.many.extend_from_slice(&piece);
         }
@@ -57,7 +67,7 @@ impl Joined {
     }
 
     pub(crate) fn into_bytes(self) -> Bytes {
-        if self.many.is_empty() { self.lone } else { self.many.freeze() }
+        if self.many.is_empty() { self.lone } else { self.many.into() }
     }
 }
 

@@ -53,7 +53,7 @@ impl Observer for Recording {
     fn data(&mut self, data: &Bytes) {
         match &mut self.body {
             Some(body) if body.len() + data.len() <= self.store.max_entry_bytes => {
-                body.push(data.clone());
+                body.push_within(data.clone(), self.store.max_entry_bytes);
             }
             _ => (self.body, self.lease) = (None, None),
         }
