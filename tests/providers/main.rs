@@ -1,0 +1,14 @@
+//! How the whole stack reads each provider, through the public API and under a paused clock.
+
+mod samples;
+mod support;
+
+mod answers;
+mod behind_a_200;
+mod described;
+mod errors;
+mod grpc;
+mod hostile;
+mod quotas;
+mod recorded;
+mod stateful;
