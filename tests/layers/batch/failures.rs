@@ -39,6 +39,7 @@ async fn after_a_response_that_cannot_be_shared_out_each_call_goes_alone() {
     let item = r#"{"index":0,"embedding":[1]}"#;
     let faults = [
         Fault::status(500),
+        Fault::reset_after(0),
         Fault::status(200).body("<html>"),
         Fault::status(200).body(format!(r#"{{"data":[{item}]}}"#)),
         Fault::status(200).body(format!(r#"{{"data":[{item},{item}]}}"#)),
@@ -98,4 +99,21 @@ async fn each_caller_keeps_its_own_deadline() {
     let answers = send_all(&client, calls).await;
     assert_eq!((answers[0].refusal(), answers[0].took), (Some(RefusalKind::Deadline), secs(1)));
     assert_embeds(&answers[1], &["b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_is_not_polled_holds_nobody_up() {
+    let client = batched(&Sim::new());
+    let mut idle = Box::pin(send(&client, Embed::new("idle")));
+    let (_, answers) = tokio::join!(abandon(ms(50), &mut idle), send_all(&client, singles(2)));
+    assert_singles(&answers);
+    assert_embeds(&idle.await, &["idle"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_stalls_is_dropped_when_the_last_caller_leaves() {
+    let sim = Sim::builder().fault(Fault::stall_after(0)).build();
+    abandon(secs(1), send_all(&batched(&sim), singles(3))).await;
+    tokio::time::sleep(ms(10)).await;
+    assert_eq!((sim.stats().calls, sim.stats().open), (1, 0));
 }

@@ -1,6 +1,8 @@
 mod cached;
 mod failures;
+mod local_model;
 mod merging;
+mod quota;
 
 use serde_json::{Value, json};
 use tower::Layer;

@@ -1,18 +1,11 @@
 //! When a call moves on to the next target, and what its caller then gets.
 
-use futures_util::future::join_all;
-use tower::ServiceBuilder;
 use tower_weir::{
     BodyErrorKind, CacheLayer, CircuitBreakerLayer, JitterRetryLayer, SingleFlightLayer,
     TimeoutLayer,
 };
-use weir_sim::Fault;
 
 use super::*;
-
-fn with_a(fault: Fault) -> Sim {
-    Sim::builder().fault(fault.model("a")).build()
-}
 
 #[tokio::test(start_paused = true)]
 async fn every_failure_of_the_provider_moves_on() {
@@ -150,23 +143,4 @@ async fn a_caller_that_leaves_takes_its_call_along() {
     let sim = with_a(Fault::hang());
     abandon(secs(1), send(&pair().layer(sim.clone()), smart())).await;
     assert_eq!((sim.stats().calls, sim.stats().open), (1, 0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_outage_of_the_first_model_is_ridden_out_and_traffic_returns() {
-    let (recovery, probe_interval) = (secs(900), secs(30));
-    let sim = with_a(Fault::status(503).during(secs(600)..recovery));
-    let client = ServiceBuilder::new()
-        .layer(pair())
-        .layer(JitterRetryLayer::new())
-        .layer(CircuitBreakerLayer::new().open_for(probe_interval))
-        .service(sim.clone());
-    let calls = (0..9000).map(|n| tokio::spawn(after(ms(200) * n, send(&client, smart()))));
-    let answers = join_all(calls).await;
-    assert!(answers.iter().all(|answer| answer.as_ref().unwrap().is_ok()));
-
-    let timeline = sim.timeline();
-    let last_fallback = timeline.calls.iter().rfind(|call| &*call.model == "b").unwrap().arrived;
-    println!("back {:?} after the recovery", last_fallback - recovery);
-    assert!(last_fallback <= recovery + probe_interval, "{last_fallback:?}");
 }

@@ -1,9 +1,10 @@
 mod fallback;
 mod rewriting;
+mod stack;
 
 use tower::Layer;
 use tower_weir::{RouteLayer, Target};
-use weir_sim::{Chat, Sim};
+use weir_sim::{Chat, Fault, Sim};
 
 use crate::support::*;
 
@@ -20,6 +21,11 @@ fn pair() -> RouteLayer {
 
 fn smart() -> Chat {
     chat().model("smart")
+}
+
+/// A provider whose model `a` has this fault.
+fn with_a(fault: Fault) -> Sim {
+    Sim::builder().fault(fault.model("a")).build()
 }
 
 /// The model of each call that reached the simulator.

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::Request;
 use tower_weir::{Api, CircuitBreakerLayer, InspectLayer};
-use weir_sim::Fault;
 
 use super::*;
 

@@ -2,13 +2,12 @@
 
 use std::any::Any;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
-use futures_util::TryFutureExt;
-use futures_util::future::BoxFuture;
-use tokio::sync::oneshot;
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::gather::Turn;
@@ -29,8 +28,17 @@ pub(super) struct Member {
     pub(super) next: Next<Failure>,
     /// When it has waited long enough for others.
     pub(super) due: Instant,
-    pub(super) caller: oneshot::Sender<Share>,
+    pub(super) caller: mpsc::UnboundedSender<News>,
     _place: Place,
+}
+
+/// A merged call, until it has its headers. Whichever caller is polled drives it, since some clients
+/// can send only from within a caller's future, and the last to leave drops it.
+pub(super) type Sending = Shared<BoxFuture<'static, ()>>;
+
+pub(super) enum News {
+    Launched(Sending),
+    Ended(Box<Share>),
 }
 
 /// What a caller gets out of its batch.
@@ -43,7 +51,10 @@ pub(super) enum Share {
 }
 
 /// The caller's end of a [`Member`]. Dropping it leaves the batch.
-pub(super) struct Ticket(oneshot::Receiver<Share>);
+pub(super) struct Ticket {
+    news: mpsc::UnboundedReceiver<News>,
+    sending: Option<Sending>,
+}
 
 impl Member {
     pub(super) fn new<E: Fault>(
@@ -53,10 +64,10 @@ impl Member {
         due: Instant,
         place: Place,
     ) -> (Self, Ticket) {
-        let (caller, share) = oneshot::channel();
+        let (caller, news) = mpsc::unbounded_channel();
         let call = call.derive(call.head.clone(), call.body().cloned().unwrap_or_default());
         let next = Arc::new(Erased(next.clone()));
-        (Self { call, inputs, next, due, caller, _place: place }, Ticket(share))
+        (Self { call, inputs, next, due, caller, _place: place }, Ticket { news, sending: None })
     }
 
     pub(super) fn tokens(&self) -> u64 {
@@ -66,7 +77,7 @@ impl Member {
     /// Lets go of the caller's account first, so that its call can be settled when it ends.
     pub(super) fn give(self, share: Share) {
         drop(self.call);
-        _ = self.caller.send(share);
+        _ = self.caller.send(News::Ended(Box::new(share)));
     }
 }
 
@@ -80,14 +91,25 @@ impl Ticket {
             if call.priority() > priority && !call.journey.is_sent_since(mark) {
                 return Poll::Ready(Share::Alone(None));
             }
-            // A batch comes to nothing if its task panics, or its runtime shuts down.
-            Pin::new(&mut self.0).poll(cx).map(|share| share.unwrap_or(Share::Alone(None)))
+            self.poll_share(cx)
         });
         loop {
             let share = before(call.deadline(), &mut share).await;
             // The deadline may have moved, for one who shares this call and is more patient.
             if share.is_some() || call.is_due_by(Instant::now()) {
                 return share;
+            }
+        }
+    }
+
+    fn poll_share(&mut self, cx: &mut Context<'_>) -> Poll<Share> {
+        loop {
+            self.sending.take_if(|sending| sending.poll_unpin(cx).is_ready());
+            match ready!(self.news.poll_recv(cx)) {
+                Some(News::Launched(sending)) => self.sending = Some(sending),
+                Some(News::Ended(share)) => return Poll::Ready(*share),
+                // The batch has panicked, or the runtime that gathered it has shut down.
+                None => return Poll::Ready(Share::Alone(None)),
             }
         }
     }
@@ -101,7 +123,7 @@ pub(super) async fn send<E>(
 ) -> Result<Reply, E> {
     let journey = call.journey.clone();
     let mut told = journey.attempts();
-    call.head.extensions.insert(Launched);
+    call.head.extensions.insert(Batched);
     let mut sending = next.call(call);
     let result = poll_fn(move |cx| {
         let result = sending.as_mut().poll(cx);
@@ -112,13 +134,13 @@ pub(super) async fn send<E>(
         result
     })
     .await;
-    call.head.extensions.remove::<Launched>();
+    call.head.extensions.remove::<Batched>();
     result
 }
 
 /// A request extension. In a stack that has the layer twice, a batch must not wait for itself.
 #[derive(Clone)]
-pub(super) struct Launched;
+pub(super) struct Batched;
 
 struct Erased<E>(Next<E>);
 

@@ -1,17 +1,19 @@
 //! Sending a batch as one call, and sharing out what comes back.
 
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{Either, select};
+use futures_util::FutureExt;
+use futures_util::future::{Either, join_all, select};
 use http::Response;
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::response::Parts;
 
 use super::Settings;
 use super::gather::Turn;
-use super::member::{self, Failure, Member, Share};
-use crate::call::{Account, Call, Source};
+use super::member::{self, Failure, Member, News, Share};
+use crate::call::{Account, Call, Journey, Source};
 use crate::provider::{Portion, Summary, Tokens, Usage, Vectors, Verdict};
 use crate::reply::{RefusalKind, Reply};
 use crate::setting::FOREVER;
@@ -21,22 +23,56 @@ use crate::telemetry;
 pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
     members.retain(|member| !member.caller.is_closed());
     if members.len() > 1 {
-        tokio::spawn(run(members, turn, settings));
+        let callers: Vec<_> = members.iter().map(|member| member.caller.clone()).collect();
+        let sending = AssertUnwindSafe(send(members, turn, settings)).catch_unwind();
+        let sending = sending.map(drop).boxed().shared();
+        callers.iter().for_each(|caller| _ = caller.send(News::Launched(sending.clone())));
     } else if let Some(only) = members.pop() {
         only.give(Share::Alone(turn));
     }
 }
 
-async fn run(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
-    let portions = Portion::by_weight(members.iter().map(Member::tokens));
-    let call = merge(&members, &portions);
+async fn send(members: Vec<Member>, mut turn: Option<Turn>, settings: Settings) {
+    let mut call = merge(&members);
+    let journeys: Vec<_> = members.iter().map(|member| member.call.journey.clone()).collect();
+    let on_attempt = || {
+        turn = None;
+        journeys.iter().for_each(|journey| _ = journey.send());
+    };
+    let next = members[0].next.clone();
+    let result = member::send(&mut call, &*next, on_attempt).await;
     let journey = call.journey.clone();
-    let Some(result) = exchange(call, &mut members, turn, &settings).await else { return };
+    drop(call);
+    // In a task, or else each piece of the body would wake every caller.
+    tokio::spawn(receive(members, result, journey, settings));
+}
 
+async fn receive(
+    members: Vec<Member>,
+    mut result: Result<Reply, Failure>,
+    journey: Arc<Journey>,
+    settings: Settings,
+) {
+    if let Ok(reply) = &mut result {
+        let deserted = pin!(join_all(members.iter().map(|member| member.caller.closed())));
+        let read = pin!(reply.buffer(FOREVER, settings.max_response_bytes.as_usize()));
+        if let Either::Right(_) = select(read, deserted).await {
+            return;
+        }
+    }
+    share_out(members, result, &journey, settings);
+}
+
+fn share_out(
+    mut members: Vec<Member>,
+    result: Result<Reply, Failure>,
+    journey: &Journey,
+    settings: Settings,
+) {
     let queued = journey.log().queued;
     members.iter().for_each(|member| member.call.journey.log().queued += queued);
     let give = |member: Member, share| {
-        member.call.journey.follow(&journey, Source::Provider);
+        member.call.journey.follow(journey, Source::Provider);
         member.give(share);
     };
     let reply = match result {
@@ -53,6 +89,7 @@ async fn run(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
     match (Sequel::of(&reply, count), reply.as_whole()) {
         (Sequel::Split(vectors), _) => {
             telemetry::BATCHED.add(&[], members.len() as u64);
+            let portions = portions(&members);
             let mut each = vectors.each.iter();
             for (member, portion) in members.into_iter().zip(&portions) {
                 let body = vectors.body_with(each.by_ref().take(member.inputs.each.len()), portion);
@@ -74,7 +111,7 @@ async fn run(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
 }
 
 /// The first member's call, with the inputs of all.
-fn merge(members: &[Member], portions: &[Portion]) -> Call {
+fn merge(members: &[Member]) -> Call {
     let (first, callers) = (&members[0], || members.iter().map(|member| &member.call));
     let mut head = first.call.head.clone();
     if callers().any(|caller| caller.head.extensions.get::<Tokens>().is_some()) {
@@ -84,39 +121,14 @@ fn merge(members: &[Member], portions: &[Portion]) -> Call {
     let mut call = first.call.derive(head, body);
     call.stand_for(callers());
     call.waited += first.due.elapsed();
-    let payers = callers().zip(portions);
-    let payers = payers.filter_map(|(caller, part)| Some((caller.account.clone()?, part.clone())));
+    let payers = callers().zip(portions(members));
+    let payers = payers.filter_map(|(caller, part)| Some((caller.account.clone()?, part)));
     call.account = Some(Arc::new(Joint(payers.collect())));
     call
 }
 
-/// The whole response to `call`, unless all members leave first.
-async fn exchange(
-    mut call: Call,
-    members: &mut [Member],
-    mut turn: Option<Turn>,
-    settings: &Settings,
-) -> Option<Result<Reply, Failure>> {
-    let (next, journeys): (_, Vec<_>) =
-        (members[0].next.clone(), members.iter().map(|m| m.call.journey.clone()).collect());
-    let on_attempt = || {
-        turn = None;
-        journeys.iter().for_each(|journey| _ = journey.send());
-    };
-    let answered = async {
-        let mut reply = member::send(&mut call, &*next, on_attempt).await?;
-        reply.buffer(FOREVER, settings.max_response_bytes.as_usize()).await;
-        Ok(reply)
-    };
-    let deserted = async {
-        for member in members {
-            member.caller.closed().await;
-        }
-    };
-    match select(pin!(deserted), pin!(answered)).await {
-        Either::Left(_) => None,
-        Either::Right((result, _)) => Some(result),
-    }
+fn portions(members: &[Member]) -> Vec<Portion> {
+    Portion::by_weight(members.iter().map(Member::tokens))
 }
 
 /// What follows from the response to a merged call.

@@ -20,7 +20,7 @@ use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, FOREVER, Wait, setters};
 use gather::{Kind, Table};
 use known::Known;
-use member::{Launched, Member, Share};
+use member::{Batched, Member, Share};
 
 /// Merges concurrent calls for embeddings into one, which counts as one request against a quota.
 ///
@@ -132,7 +132,7 @@ impl_layer!(BatchLayer);
 impl Middleware for BatchLayer {
     async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let longest = self.shared.settings.max_inputs.as_usize().max(Inputs::MOST);
-        let is_new = call.head.extensions.get::<Launched>().is_none();
+        let is_new = call.head.extensions.get::<Batched>().is_none();
         match call.body().and_then(|body| Inputs::read(body, call.summary())) {
             Some(inputs) if inputs.each.len() <= longest && is_new => {
                 Box::pin(self.shared.embed(call, inputs, next)).await

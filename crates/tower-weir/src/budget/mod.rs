@@ -11,7 +11,7 @@ use std::time::Duration;
 use http::request::Parts;
 use parking_lot::Mutex;
 
-use crate::call::Call;
+use crate::call::{Call, Intake};
 use crate::clock::Clock;
 use crate::keyed::{self, DEFAULT_KEYS, GLOBAL, Keyed, OVERFLOW};
 use crate::money::{Price, Prices};
@@ -146,6 +146,10 @@ impl Middleware for BudgetLayer {
             reply.on_end(|ending| hold.settle(ending));
         }
         Ok(reply)
+    }
+
+    fn amend(&self, intake: &mut Intake) {
+        intake.add_key(self.shared.settings.key.as_ref());
     }
 }
 

@@ -25,6 +25,7 @@ impl Call {
             keep: false,
             is_spent: false,
             journey: self.journey.clone(),
+            mask: self.mask.clone(),
             recorder: None,
             account: self.account.clone(),
             intake: self.intake.clone(),

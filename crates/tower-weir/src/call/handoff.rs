@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{Account, Call, Inspection, Journey, Mark, Priority};
 use crate::body::Body;
-use crate::provider::{Format, Summary, Tokens, keep_impersonal};
+use crate::provider::{Format, Summary, Tokens};
 
 /// A request extension. All of it is ignored unless one of our layers finds it.
 #[derive(Clone)]
@@ -34,8 +34,8 @@ impl Call {
     pub(crate) fn hand_off(&mut self) -> (Request<Body>, Mark) {
         let summary = self.summary().clone();
         let (mut head, body) = self.take_request();
-        if self.is_anonymous {
-            keep_impersonal(&mut head.headers);
+        if let Some(mask) = &self.mask {
+            mask.apply(&mut head.headers);
         }
         let sent = self.journey.send();
         let tokens = head.extensions.get().copied();

@@ -34,8 +34,7 @@ pub(crate) struct Log {
     pub(crate) false_starts: u32,
     pub(crate) queued: Duration,
     pub(crate) charges: Charges,
-    /// The name of the target that a route chose.
-    pub(crate) target: Option<Arc<str>>,
+    pub(crate) target: Option<Chosen>,
     /// The answer is not from the route's first choice, and must not be cached as that.
     pub(crate) is_fallback: bool,
     /// The answer has parts from the cache, which must not be kept anew for a second life.
@@ -44,6 +43,13 @@ pub(crate) struct Log {
     pub(crate) is_sheltered: bool,
     pub(super) joiners: Patience,
     pub(super) outcome: Option<Outcome>,
+}
+
+/// The target that a route chose.
+#[derive(Clone)]
+pub(crate) struct Chosen {
+    pub(crate) name: Arc<str>,
+    pub(crate) model: Arc<str>,
 }
 
 /// How long those who have joined a call will wait for it.

@@ -21,11 +21,11 @@ pub use extensions::{Deadline, Priority, Scope};
 pub use identity::Identity;
 pub(crate) use intake::{Inspection, Intake};
 use journey::Patience;
-pub(crate) use journey::{Journey, Mark};
+pub(crate) use journey::{Chosen, Journey, Mark};
 pub use report::{Outcome, Report, Source};
 
 use crate::body::{Body, BodyError};
-use crate::provider::{Format, Summary, Usage};
+use crate::provider::{Format, Mask, Summary, Usage, headers};
 use crate::reply::Reply;
 
 pub(crate) struct Call {
@@ -41,9 +41,9 @@ pub(crate) struct Call {
     pub(crate) max_wait: Option<Duration>,
     /// The request has been given away, and cannot be sent again.
     pub(crate) is_spent: bool,
-    /// The call is bound for a host or an account that must not learn who the caller is. Our own
-    /// layers still may, so its headers are dropped only as it leaves them.
-    pub(crate) is_anonymous: bool,
+    /// For a host or an account that must not learn who the caller is. It goes on only as the call
+    /// leaves our layers, since a budget must still know whose call it is.
+    pub(crate) mask: Option<Mask>,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) account: Option<Arc<dyn Account>>,
     pub(crate) intake: Intake,
@@ -93,7 +93,7 @@ impl Call {
             waited: Duration::ZERO,
             max_wait: None,
             is_spent: false,
-            is_anonymous: false,
+            mask: None,
             recorder: None,
             account: None,
             intake,
@@ -154,6 +154,11 @@ impl Call {
         *self.identity.get_or_init(|| Some(self.identity_with(body()?)))
     }
 
+    /// The credential that the provider will see.
+    pub(crate) fn credential(&self) -> Option<&[u8]> {
+        self.mask.as_ref().map_or_else(|| headers::credential(&self.head), Mask::credential)
+    }
+
     pub(crate) fn reuse(&self) -> Reuse {
         let values = self.head.headers.get_all(CACHE_CONTROL).iter();
         let directives = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
@@ -195,6 +200,7 @@ impl Call {
             keep: false,
             is_spent: false,
             journey: self.journey.clone(),
+            mask: self.mask.clone(),
             recorder: self.recorder.clone(),
             account: self.account.clone(),
             intake: self.intake.clone(),

@@ -77,7 +77,7 @@ impl Report {
 
     /// The [name](crate::Target::name) of the target that answered, if the call was routed.
     pub fn target(&self) -> Option<String> {
-        self.journey.log().target.as_deref().map(String::from)
+        self.journey.log().target.as_ref().map(|target| target.name.to_string())
     }
 
     /// The verdict when the response was handed over. A stream can still fail after that.

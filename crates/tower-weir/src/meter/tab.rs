@@ -48,7 +48,7 @@ impl Tab {
             (log.source, log.target.clone())
         };
         if let Some(usage) = ending.usage.filter(|_| source != Source::Provider) {
-            let model = target.as_deref().or(self.request.model());
+            let model = target.as_ref().map(|target| &*target.model).or(self.request.model());
             self.books.save((model, ending.model.as_deref()), &usage, source);
         }
         Some(source)

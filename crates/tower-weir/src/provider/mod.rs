@@ -19,7 +19,7 @@ pub(crate) use host::Host;
 pub use request::Tokens;
 pub(crate) use request::{Summary, Tokenizer};
 pub(crate) use response::{Advice, Ending, QuotaReading, Reader, grpc, quota_readings};
-pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Portion, Vectors, keep_impersonal};
+pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Mask, Portion, Vectors};
 pub(crate) use usage::Unit;
 pub use usage::Usage;
 pub use verdict::Verdict;

@@ -15,7 +15,7 @@ use crate::backlog::{self, Backlog};
 use crate::call::Call;
 use crate::clock::Clock;
 use crate::keyed::{self, DEFAULT_KEYS, Keyed, OVERFLOW};
-use crate::provider::{Host, headers};
+use crate::provider::Host;
 use crate::setting::{ByModel, Count};
 use crate::telemetry::Publisher;
 
@@ -73,7 +73,7 @@ impl Limiter {
             None => Cow::Borrowed(request.host_and_model()),
         };
         if settings.per_credential {
-            let credential = headers::credential(&call.head).unwrap_or_default();
+            let credential = call.credential().unwrap_or_default();
             name.to_mut().push_str(&keyed::disguise(credential));
         }
         self.lane(&name, &name, request.host(), pool.or(request.model()))

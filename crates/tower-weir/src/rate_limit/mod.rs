@@ -47,6 +47,7 @@ impl Middleware for RateLimitLayer {
     }
 
     fn amend(&self, intake: &mut Intake) {
+        intake.add_key(self.limiter.common.settings.key.as_ref());
         if let Some(header) = &self.limiter.common.settings.priority_header {
             intake.priority_header = Some(header.0.clone());
         }

@@ -8,7 +8,7 @@ use http::HeaderName;
 use http::header::SET_COOKIE;
 use tokio::time::Instant;
 
-use crate::call::Call;
+use crate::call::{Call, Chosen};
 use crate::provider::Verdict;
 use crate::reply::{OPENING_BYTES, OPENING_PATIENCE, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
@@ -144,9 +144,10 @@ async fn ask<E: Fault>(
     next: &Next<E>,
     has_next: bool,
 ) -> Option<Result<Reply, E>> {
-    let (head, body) = target.destination.address(&call.head, call.body()?, call.summary())?;
+    let (head, body, mask) =
+        target.destination.address(&call.head, call.body()?, call.summary())?;
     let mut routed = call.derive(head, body);
-    routed.is_anonymous |= target.destination.is_anonymous(&call.head);
+    routed.mask = mask.or(routed.mask);
     if has_next {
         routed.max_wait = call.max_wait.into_iter().chain([target.max_wait.get()]).min();
     }
@@ -192,14 +193,15 @@ impl<E> Answer<'_, E> {
     }
 
     fn deliver(self, call: &Call) -> Result<Reply, E> {
+        let Target { name, destination, .. } = self.target;
         let mut log = call.journey.log();
-        log.target = Some(self.target.name.text.clone());
+        log.target = Some(Chosen { name: name.text.clone(), model: destination.model.clone() });
         log.is_fallback |= self.is_fallback;
         drop(log);
         let mut reply = self.result?;
-        reply.head.headers.insert(TARGET, self.target.name.header.clone());
+        reply.head.headers.insert(TARGET, name.header.clone());
         // The caller would take a cookie for its own host's, and send it there.
-        if self.target.destination.is_anonymous(&call.head) {
+        if destination.is_anonymous(&call.head) {
             reply.head.headers.remove(SET_COOKIE);
         }
         Ok(reply)

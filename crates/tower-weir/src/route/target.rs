@@ -107,7 +107,7 @@ impl Target {
 
     fn of(model: Name) -> Self {
         Self {
-            destination: Destination { model: (*model.text).into(), base_url: None, api_key: None },
+            destination: Destination { model: model.text.clone(), base_url: None, api_key: None },
             name: model,
             max_wait: MAX_WAIT,
             max_input_tokens: None,

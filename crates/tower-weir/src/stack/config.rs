@@ -7,9 +7,9 @@ use crate::call::Inspection;
 use crate::money::Prices;
 use crate::setting::ConfigError;
 use crate::{
-    BudgetLayer, CacheLayer, CircuitBreakerLayer, DeadlineLayer, InspectLayer, JitterRetryLayer,
-    MeterLayer, RateLimitLayer, SingleFlightLayer, TimeoutLayer, budget, cache, circuit_breaker,
-    rate_limit, retry, single_flight, timeout,
+    BatchLayer, BudgetLayer, CacheLayer, CircuitBreakerLayer, DeadlineLayer, InspectLayer,
+    JitterRetryLayer, MeterLayer, RateLimitLayer, RouteLayer, SingleFlightLayer, TimeoutLayer,
+    batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, timeout,
 };
 
 /// The settings of a [`WeirLayer`], from any format that serde reads.
@@ -42,6 +42,8 @@ pub struct Config {
     timeout: timeout::Settings,
     cache: Option<cache::Settings>,
     single_flight: Option<single_flight::Settings>,
+    batch: Option<batch::Settings>,
+    routes: Option<route::Settings>,
     prices: Prices,
     budget: Option<budget::Settings>,
     inspect: Option<Inspection>,
@@ -68,6 +70,8 @@ impl WeirLayer {
             deadline: DeadlineLayer { total: config.timeout.total },
             cache: config.cache.map(CacheLayer::from_settings),
             single_flight: config.single_flight.map(SingleFlightLayer::from_settings),
+            batch: config.batch.map(BatchLayer::from_settings),
+            route: config.routes.map(RouteLayer::from_settings).transpose()?,
             retry: JitterRetryLayer::from_settings(config.retry),
             budget: config.budget.map(budget),
             circuit_breaker: CircuitBreakerLayer::from_settings(config.circuit_breaker),

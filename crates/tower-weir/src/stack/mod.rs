@@ -7,9 +7,9 @@ pub use config::Config;
 use crate::service::{Chain, Fault, impl_layer};
 use crate::telemetry::snapshot;
 use crate::{
-    BudgetLayer, BudgetSnapshot, CacheLayer, CircuitBreakerLayer, CircuitSnapshot, DeadlineLayer,
-    InspectLayer, JitterRetryLayer, LaneSnapshot, MeterLayer, ModelSnapshot, RateLimitLayer,
-    SingleFlightLayer, TimeoutLayer,
+    BatchLayer, BudgetLayer, BudgetSnapshot, CacheLayer, CircuitBreakerLayer, CircuitSnapshot,
+    DeadlineLayer, InspectLayer, JitterRetryLayer, LaneSnapshot, MeterLayer, ModelSnapshot,
+    RateLimitLayer, RouteLayer, SingleFlightLayer, TimeoutLayer,
 };
 
 /// All the layers, in the right order, whatever the order in which you set them.
@@ -42,6 +42,8 @@ pub struct WeirLayer {
     deadline: DeadlineLayer,
     cache: Option<CacheLayer>,
     single_flight: Option<SingleFlightLayer>,
+    batch: Option<BatchLayer>,
+    route: Option<RouteLayer>,
     retry: JitterRetryLayer,
     budget: Option<BudgetLayer>,
     circuit_breaker: CircuitBreakerLayer,
@@ -89,6 +91,8 @@ impl WeirLayer {
         with_deadline, deadline: DeadlineLayer => &DeadlineLayer = std::convert::identity;
         with_cache, cache: CacheLayer => Option<&CacheLayer> = Option::as_ref;
         with_single_flight, single_flight: SingleFlightLayer => Option<&SingleFlightLayer> = Option::as_ref;
+        with_batch, batch: BatchLayer => Option<&BatchLayer> = Option::as_ref;
+        with_route, route: RouteLayer => Option<&RouteLayer> = Option::as_ref;
         with_retry, retry: JitterRetryLayer => &JitterRetryLayer = std::convert::identity;
         with_budget, budget: BudgetLayer => Option<&BudgetLayer> = Option::as_ref;
         with_circuit_breaker, circuit_breaker: CircuitBreakerLayer => &CircuitBreakerLayer = std::convert::identity;
@@ -114,6 +118,8 @@ impl WeirLayer {
             .under(&self.circuit_breaker)
             .under_any(&self.budget)
             .under(&self.retry)
+            .under_any(&self.route)
+            .under_any(&self.batch)
             .under_any(&self.single_flight)
             .under_any(&self.cache)
             .under(&self.deadline)

@@ -1,15 +1,15 @@
 //! Sending a request to another model, host or account.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::{BaseUrl, model, url};
 use crate::provider::format::model_in_path;
-use crate::provider::headers::CREDENTIALS;
 use crate::provider::{Format, Summary};
 
 /// The request headers that say what is asked, and nothing of who asks. Any other may be a
@@ -28,7 +28,7 @@ const IMPERSONAL: &[&str] = &[
 /// A model, and where to find it if not at the request's own host and account.
 #[derive(Clone, Debug)]
 pub(crate) struct Destination {
-    pub(crate) model: Box<str>,
+    pub(crate) model: Arc<str>,
     pub(crate) base_url: Option<BaseUrl>,
     pub(crate) api_key: Option<ApiKey>,
 }
@@ -45,38 +45,42 @@ impl Destination {
     }
 
     /// The request as it is to be sent here, or `None` if its model cannot be changed.
-    ///
-    /// If [`Self::is_anonymous`], it must yet pass [`keep_impersonal`].
     pub(crate) fn address(
         &self,
         head: &Parts,
         body: &Bytes,
         request: &Summary,
-    ) -> Option<(Parts, Bytes)> {
+    ) -> Option<(Parts, Bytes, Option<Mask>)> {
         let (format, is_anonymous) = (&request.format, self.is_anonymous(head));
         let model = self.model.strip_prefix("models/").filter(|_| format.is_gemini());
         let model = model.unwrap_or(&self.model);
         let mut new = head.clone();
         new.uri = url::rewrite(&head.uri, format, model, self.base_url.as_ref(), is_anonymous)?;
-        if is_anonymous {
-            CREDENTIALS.iter().for_each(|&name| _ = new.headers.remove(name));
-        }
-        if let Some(key) = &self.api_key {
-            key.sign(&mut new, format, head.headers.contains_key(AUTHORIZATION));
-        }
+        let credential =
+            self.api_key.as_ref().map(|key| key.header(&new.uri, &head.headers, format));
+        let mask = is_anonymous.then(|| Mask(credential.map(Arc::new)));
         if self.base_url.is_none() && request.model() == Some(model) {
-            return Some((new, body.clone()));
+            return Some((new, body.clone(), mask));
         }
         let is_in_path = model_in_path(new.uri.path()).is_some();
-        Some((new, model::in_body(body, format, model, is_in_path)?.into()))
+        Some((new, model::in_body(body, format, model, is_in_path)?.into(), mask))
     }
 }
 
-/// Leaves only the headers that any host may see, and the credential that is meant for this one.
-pub(crate) fn keep_impersonal(headers: &mut HeaderMap) {
-    let is_kept = |name: &str| IMPERSONAL.contains(&name) || CREDENTIALS.contains(&name);
-    let kept = headers.iter().filter(|(name, _)| is_kept(name.as_str()));
-    *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+/// Hides who a request is from, and gives it this credential instead.
+#[derive(Clone)]
+pub(crate) struct Mask(Option<Arc<(HeaderName, HeaderValue)>>);
+
+impl Mask {
+    pub(crate) fn apply(&self, headers: &mut HeaderMap) {
+        let kept = headers.iter().filter(|(name, _)| IMPERSONAL.contains(&name.as_str()));
+        let kept = kept.map(|(name, value)| (name.clone(), value.clone()));
+        *headers = kept.chain(self.0.as_deref().cloned()).collect();
+    }
+
+    pub(crate) fn credential(&self) -> Option<&[u8]> {
+        self.0.as_deref().map(|(_, value)| value.as_bytes())
+    }
 }
 
 #[derive(Clone)]
@@ -97,16 +101,17 @@ impl ApiKey {
         Some(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
     }
 
-    fn sign(&self, head: &mut Parts, format: &Format, had_bearer: bool) {
+    /// How the provider at `uri` takes this key, for a caller that sent `headers`.
+    fn header(&self, uri: &Uri, headers: &HeaderMap, format: &Format) -> (HeaderName, HeaderValue) {
         let (name, value) = match format {
             _ if format.is_gemini() => ("x-goog-api-key", &self.bare),
             // Both ways are in use, so the caller's SDK decides.
-            Format::Messages if !had_bearer => ("x-api-key", &self.bare),
+            Format::Messages if !headers.contains_key(AUTHORIZATION) => ("x-api-key", &self.bare),
             Format::Messages => ("authorization", &self.bearer),
-            _ if url::is_azure(&head.uri) => ("api-key", &self.bare),
+            _ if url::is_azure(uri) => ("api-key", &self.bare),
             _ => ("authorization", &self.bearer),
         };
-        head.headers.insert(name, value.clone());
+        (HeaderName::from_static(name), value.clone())
     }
 }
 

@@ -6,6 +6,6 @@ mod model;
 mod object;
 mod url;
 
-pub(crate) use destination::{ApiKey, Destination, keep_impersonal};
+pub(crate) use destination::{ApiKey, Destination, Mask};
 pub(crate) use embeddings::{Inputs, Portion, Vectors};
 pub(crate) use url::BaseUrl;
