@@ -12,8 +12,9 @@ use tower::limit::ConcurrencyLimit;
 use tower::retry::{Policy, Retry};
 use tower::{BoxError, Layer, ServiceExt};
 use tower_weir::{
-    Body, BodyErrorKind, CacheLayer, CircuitBreakerLayer, Deadline, DeadlineLayer, InspectLayer,
-    JitterRetryLayer, RefusalKind, SingleFlightLayer, TimeoutLayer, Verdict, Weir,
+    BatchLayer, Body, BodyErrorKind, CacheLayer, CircuitBreakerLayer, Deadline, DeadlineLayer,
+    InspectLayer, JitterRetryLayer, RefusalKind, RouteLayer, SingleFlightLayer, Target,
+    TimeoutLayer, Verdict, Weir,
 };
 use weir_sim::{Chat, Fault, Sim};
 
@@ -27,6 +28,8 @@ fn each<E: std::fmt::Display + Send + 'static>(inner: Upstream<E>) -> Vec<Weir<E
         DeadlineLayer::new(secs(900)).layer(inner.clone()),
         CacheLayer::new(secs(300)).layer(inner.clone()),
         SingleFlightLayer::new().layer(inner.clone()),
+        BatchLayer::new().layer(inner.clone()),
+        RouteLayer::new().route("*", ["a", "b"].map(Target::new)).layer(inner.clone()),
         JitterRetryLayer::new().attempts(20).layer(inner.clone()),
         CircuitBreakerLayer::new().layer(inner.clone()),
         TimeoutLayer::new().layer(inner),

@@ -2,9 +2,14 @@
 
 use hyper_util::client::legacy::{Client, Error};
 use hyper_util::rt::TokioExecutor;
+use tokio::sync::Mutex;
 use tower_weir::Weir;
 
 use super::*;
+
+/// Of two texts that the server works on at once, it gives the longer a vector that is off by far
+/// more than rounding, with or without the layer. So it must have no other work.
+static SERVER: Mutex<()> = Mutex::const_new(());
 
 fn client(layer: BatchLayer) -> Weir<Error> {
     layer.max_delay(ms(200)).layer(Client::builder(TokioExecutor::new()).build_http())
@@ -27,8 +32,8 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 #[tokio::test]
 #[ignore = "needs ../shared/local-model/serve running on its default port"]
 async fn batched_vectors_match_unbatched_ones_within_the_servers_rounding() {
-    // The texts have equally many tokens. Of two that it works on at once, with or without the
-    // layer, this server gives the longer a vector that is off by far more than rounding.
+    let _server = SERVER.lock().await;
+    // These have equally many tokens, for the same reason.
     let things = ["river", "house", "road", "tree", "horse", "boat", "field", "wall", "bridge"];
     let texts = things.map(|thing| format!("The {thing} is by the \"old\" café,\nas it was."));
     let (mut alone, one_by_one) = (Vec::new(), client(BatchLayer::new().max_inputs(1)));
@@ -51,6 +56,7 @@ async fn batched_vectors_match_unbatched_ones_within_the_servers_rounding() {
 #[tokio::test]
 #[ignore = "needs ../shared/local-model/serve running on its default port"]
 async fn an_input_too_long_for_the_server_fails_only_its_own_caller() {
+    let _server = SERVER.lock().await;
     let calls = [embed("short"), embed(weir_sim::prose(5000)), embed("brief")];
     let answers = send_all(&client(BatchLayer::new()), calls.map(Embed::base64)).await;
     assert_eq!(answers.iter().map(Answer::is_ok).collect::<Vec<_>>(), [true, false, true]);

@@ -134,6 +134,9 @@ async fn an_outage_of_the_first_model_is_ridden_out_and_traffic_returns() {
 
     let timeline = sim.timeline();
     let last_fallback = timeline.calls.iter().rfind(|call| &*call.model == "b").unwrap().arrived;
-    println!("back on the first model {:?} after its recovery", last_fallback - recovery);
+    println!(
+        "back on the first model {:?} after its recovery",
+        last_fallback.saturating_sub(recovery)
+    );
     assert!(last_fallback <= recovery + open_for);
 }

@@ -31,7 +31,7 @@ impl Known {
                 (Key { identity: (*digest.as_bytes()).into(), names_its_caller }, &store);
             async move {
                 let found = if reuse == Reuse::Any { store.get(key).await } else { None };
-                let fresh = found.filter(|found| found.age < store.ttl);
+                let fresh = found.filter(|found| store.is_fresh(found));
                 (key, fresh.and_then(|found| Vectors::read(&found.value, 1)))
             }
         }));
