@@ -1,0 +1,94 @@
+//! A reverse proxy over any HTTP client, with or without layers.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::io;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use axum::{Json, ServiceExt as _};
+use http::header::{CONNECTION, EXPECT, HOST, TE};
+use http::{HeaderMap, HeaderValue, StatusCode, Version};
+use tokio::net::TcpListener;
+use tower::{Service, ServiceExt, service_fn};
+
+use crate::Upstream;
+
+/// The headers that describe one connection, from RFC 9110, sections 7.6.1 and 11.7.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Sends each call on to `upstream` through `client`. Once `shutdown` is ready it takes no new
+/// calls, and returns when those in flight have ended.
+pub async fn serve<S>(
+    listener: TcpListener,
+    upstream: Upstream,
+    client: S,
+    shutdown: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()>
+where
+    S: Service<Request, Response: IntoResponse, Error: Display, Future: Send>,
+    S: Clone + Send + 'static,
+{
+    let proxy = service_fn(move |request| {
+        let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
+        async move {
+            Ok::<_, Infallible>(match call {
+                Some(call) => inbound(call.await),
+                None => error(StatusCode::BAD_REQUEST, "the request's target is not a path"),
+            })
+        }
+    });
+    // A stream's events are small, and Nagle's algorithm would hold them back.
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    axum::serve(listener, proxy.into_make_service()).with_graceful_shutdown(shutdown).await
+}
+
+fn outbound(mut request: Request, upstream: &Upstream) -> Option<Request> {
+    *request.uri_mut() = upstream.join(request.uri())?;
+    *request.version_mut() = Version::default();
+    let headers = request.headers_mut();
+    let takes_trailers = headers.get(TE).is_some_and(|te| te == "trailers");
+    drop_hop_by_hop(headers);
+    // Both were meant for this server.
+    headers.remove(HOST);
+    headers.remove(EXPECT);
+    if takes_trailers {
+        // A gRPC server insists on it.
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    Some(request)
+}
+
+fn inbound(result: Result<impl IntoResponse, impl Display>) -> Response {
+    let mut response = match result {
+        Ok(response) => response.into_response(),
+        Err(cause) => return error(StatusCode::BAD_GATEWAY, cause),
+    };
+    *response.version_mut() = Version::default();
+    drop_hop_by_hop(response.headers_mut());
+    response
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap) {
+    let lists: Vec<_> = headers.get_all(CONNECTION).iter().cloned().collect();
+    let named = lists.iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
+    for name in named.map(str::trim).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// In the form that both OpenAI's and Anthropic's SDKs show.
+fn error(status: StatusCode, cause: impl Display) -> Response {
+    let error = serde_json::json!({ "type": "gateway_error", "message": cause.to_string() });
+    (status, Json(serde_json::json!({ "type": "error", "error": error }))).into_response()
+}
