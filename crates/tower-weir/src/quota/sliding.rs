@@ -75,9 +75,9 @@ impl Sliding {
         time
     }
 
-    /// What was added after `time`, and perhaps a little from before it.
+    /// What was added at `time` or later, and perhaps a little from before it.
     pub(crate) fn since(&self, time: Time) -> u64 {
-        let later = self.slices.iter().rev().take_while(|slice| slice.last > time);
+        let later = self.slices.iter().rev().take_while(|slice| slice.last >= time);
         later.map(|slice| slice.amount).sum()
     }
 }

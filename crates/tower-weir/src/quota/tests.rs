@@ -24,7 +24,7 @@ fn a_sliding_window_frees_each_amount_one_window_later() {
         [0, 60, 60, 70, 80].map(secs)
     );
     assert_eq!([59, 60, 79, 80].map(|at| counter.used(secs(at))), [90, 60, 30, 0]);
-    assert_eq!(counter.since(secs(10)), 30);
+    assert_eq!(counter.since(secs(10)), 60);
 }
 
 #[test]

@@ -116,7 +116,7 @@ impl Gate {
         }
         let refundable = if self.quota.unit == Unit::Requests { 0.0 } else { others.upfront };
         let earliest = self.counter.falls_to(((size - call.upfront).max(0.0) + refundable) as u64);
-        Opening { likely, earliest: earliest.max(paced), cause }
+        Opening { likely, earliest: earliest.max(paced).min(likely), cause }
     }
 
     fn falls_to(&self, level: f64, at: &Moment) -> Time {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::account::{Account, Entry};
 use super::gate::Moment;
-use super::learn::{self, Brake, Throttle};
+use super::learn::{self, Brake, Own, Throttle};
 use super::limits::MINUTE;
 use super::load::Spent;
 use super::opening::Opening;
@@ -34,7 +34,7 @@ pub(super) struct Booking {
     /// The rule by which it is booked in the global account, if it is.
     pub(super) global: Option<crate::provider::Charge>,
     /// For each unit, what we had spent of the announced quota by then.
-    own: [u64; 4],
+    own: [Own; 4],
 }
 
 /// What a response has told so far.
@@ -83,12 +83,10 @@ impl Ledger {
         if let Some(brake) = &mut self.brake {
             brake.book(size(&entry), || rpm(&self.account), entry.at);
         }
-        let mut own = [0; 4];
+        let mut own = [Own::default(); 4];
         for gate in self.account.gates.iter().filter(|gate| gate.announced.is_some()) {
-            let (unit, window) = (gate.quota.unit, gate.quota.window.as_secs_f64());
-            let generated = self.account.flying(unit).generated(entry.at, window);
-            let booked = gate.counter.used(entry.at.saturating_sub(MAX_TRANSIT));
-            own[unit as usize] = booked + generated as u64;
+            let unit = gate.quota.unit;
+            own[unit as usize] = Own::of(gate, self.account.flying(unit), entry.at);
         }
         Booking { entry, global: None, own }
     }

@@ -62,7 +62,11 @@ pub fn run(
                         Ok(ok) if ok.status() == 200 => ok.into_body().bytes().await.is_ok(),
                         _ => false,
                     };
-                    failed += u64::from(!is_ok);
+                    if !is_ok {
+                        failed += 1;
+                        // A refusal that takes no time would keep the clock from moving.
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
                 }
                 failed
             })

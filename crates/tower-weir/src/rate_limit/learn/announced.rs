@@ -7,7 +7,9 @@ use crate::clock::Time;
 use crate::provider::QuotaReading;
 use crate::quota::{Counter, MAX_TRANSIT, Pacer};
 use crate::rate_limit::account::Account;
+use crate::rate_limit::gate::Gate;
 use crate::rate_limit::limits::{MINUTE, Quota};
+use crate::rate_limit::load::Load;
 
 /// The provider's count differs from ours by up to this share with nobody else at work.
 const NOISE: f64 = 0.03;
@@ -30,22 +32,48 @@ pub(in crate::rate_limit) struct Announced {
     part_ends: Time,
     /// With no news by then, one call may go and fetch some.
     probe_at: Time,
+    /// One call may go then whatever the count, since the window is in doubt.
+    recheck_at: Option<Time>,
     pressed_until: Time,
     pacer: Pacer,
 }
 
-/// Adopts a reading. `own` is what we had spent when its call was booked, and when that was.
+/// What we had spent of a quota when a call was booked, to compare with its response's reading.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::rate_limit) struct Own {
+    /// All but what was booked at that very moment, to which later calls may have added.
+    earlier: f32,
+    /// How much more the calls in flight may have been charged.
+    doubt: f32,
+}
+
+impl Own {
+    pub(in crate::rate_limit) fn of(gate: &Gate, flying: Load, now: Time) -> Self {
+        let Counter::Sliding(count) = &gate.counter else { return Self::default() };
+        let booked = count.used(now.saturating_sub(MAX_TRANSIT)) - count.since(now);
+        let earlier = booked as f64 + flying.generated(now, count.window.as_secs_f64());
+        let doubt = flying.firm + 2.0 * (flying.upfront_variance + flying.variance).sqrt();
+        Self { earlier: earlier as f32, doubt: doubt as f32 }
+    }
+}
+
+/// Adopts the reading that came with the answer to a call that was `booked` then.
 pub(in crate::rate_limit) fn follow(
     account: &mut Account,
     reading: &QuotaReading,
-    (own, booked): (u64, Time),
+    (own, booked): (Own, Time),
     now: Time,
 ) {
-    let (unit, gates) = (reading.unit, &mut account.gates);
+    let (unit, flying) = (reading.unit, account.flying(reading.unit));
+    let gates = &mut account.gates;
     let found = gates.iter().position(|gate| gate.announced.is_some() && gate.quota.unit == unit);
     let known = found.and_then(|index| gates[index].announced.take());
     let mut announced = known.unwrap_or_else(|| Box::new(Announced::new(now)));
-    let window = announced.window.update(reading, now);
+    let guess = announced.window.update(reading, now);
+    let same = |quota: &Quota| (quota.unit, quota.amount) == (unit, reading.limit);
+    let configured = account.limits.all_quotas().find(same).filter(|_| reading.window.is_none());
+    let window = configured.map_or(guess, |quota| quota.window);
+    announced.recheck_at = announced.window.doubt_ends.filter(|_| configured.is_none());
     let quota = Quota { unit, amount: reading.limit, window };
     announced.is_covered = account.limits.all_quotas().any(|configured| {
         (configured.unit, configured.window) == (unit, window) && configured.amount <= quota.amount
@@ -54,18 +82,23 @@ pub(in crate::rate_limit) fn follow(
         Some(index) if gates[index].quota == quota => &mut gates[index],
         _ => {
             let old = found.map(|index| gates.remove(index));
+            (announced.pacer, announced.pressed_until) = Default::default();
             account.open_gate(quota, true, old, now)
         }
     };
-    let own = match &gate.counter {
-        // Calls that left just after this one may have arrived before it.
-        Counter::Sliding(count) if booked > gate.began => {
-            own + count.since(booked) - count.since(booked + MAX_TRANSIT)
-        }
-        counter => counter.used(now),
+    let (own, then) = match booked > gate.began {
+        true => (own, booked),
+        false => (Own::of(gate, flying, now), now),
+    };
+    // Calls that left just after this one may have arrived before it.
+    let alongside = match &gate.counter {
+        Counter::Sliding(count) => count.since(then) - count.since(then + MAX_TRANSIT),
+        _ => 0,
     };
     let spent = reading.remaining.map_or(0, |remaining| reading.limit - remaining);
-    announced.note(quota, spent.saturating_sub(own) as f64, now);
+    let foreign = spent as f64 - alongside as f64 - f64::from(own.earlier);
+    let is_real = foreign > NOISE * quota.amount as f64 + f64::from(own.doubt);
+    announced.note(quota, if is_real { foreign } else { 0.0 }, now);
     gate.announced = Some(announced);
 }
 
@@ -78,6 +111,7 @@ impl Announced {
             peaks: [0.0; _],
             part_ends: now,
             probe_at: now,
+            recheck_at: None,
             pressed_until: Time::ZERO,
             pacer: Pacer::default(),
         }
@@ -92,9 +126,7 @@ impl Announced {
             }
         }
         self.part_ends = self.part_ends.max(now);
-        if foreign > NOISE * quota.amount as f64 {
-            self.peaks[0] = self.peaks[0].max(foreign);
-        }
+        self.peaks[0] = self.peaks[0].max(foreign);
         (self.read_at, self.probe_at) = (now, now + memory(quota));
     }
 
@@ -111,17 +143,18 @@ impl Announced {
     ) -> Time {
         let paced = self.pacer.next().saturating_sub(quota.window.mul_f64(STEADY.1));
         let foreign = self.foreign();
-        if foreign == 0.0 {
-            return fits(size).max(paced);
-        }
         // Headroom that `utilization` leaves is for just such others.
         let rest = size.min(quota.amount as f64 - foreign);
-        let beside_others = if rest < 1.0 { Time::MAX } else { fits(rest) };
-        beside_others.min(fits(size).max(self.probe_at)).max(paced)
+        let mut time = if rest < 1.0 { Time::MAX } else { fits(rest) };
+        if rest < size {
+            time = time.min(fits(size).max(self.probe_at));
+        }
+        time.max(paced).min(self.recheck_at.unwrap_or(Time::MAX))
     }
 
     /// A call takes this share of the quota, which is then this full.
     pub(in crate::rate_limit) fn book(&mut self, quota: Quota, share: f64, full: f64, now: Time) {
+        self.recheck_at.take_if(|time| *time <= now);
         if now >= self.probe_at {
             self.probe_at = now + memory(quota);
         }

@@ -103,9 +103,8 @@ impl Brake {
     /// Returns false unless too many calls within one second explain the refusal.
     fn pace_by_the_second(&mut self, throttle: &Throttle, now: Time) -> bool {
         let Some(rpm) = throttle.rpm.filter(|&rpm| rpm >= 60) else { return false };
-        let before = throttle.booked.checked_sub(Duration::from_secs(1));
-        let calls = &self.guess.calls;
-        let burst = before.map_or(calls.used(now), |time| calls.since(time)) as f64;
+        let second = throttle.booked.saturating_sub(Duration::from_secs(1));
+        let burst = self.guess.calls.since(second) as f64;
         let even = rpm as f64 / 60.0;
         let stretch = match self.stretch(now) {
             None if burst > even => 1.0,

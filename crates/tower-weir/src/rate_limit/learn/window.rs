@@ -23,11 +23,13 @@ pub(super) struct WindowGuess {
     votes: u32,
     longest_reset: Duration,
     since: Time,
+    /// Set while the window may be shorter than the guess: a reading from then on will tell.
+    pub(super) doubt_ends: Option<Time>,
 }
 
 impl WindowGuess {
     pub(super) fn new(now: Time) -> Self {
-        Self { fits: [0; _], votes: 0, longest_reset: Duration::ZERO, since: now }
+        Self { fits: [0; _], votes: 0, longest_reset: Duration::ZERO, since: now, doubt_ends: None }
     }
 
     /// The best guess after this reading.
@@ -38,18 +40,21 @@ impl WindowGuess {
         if let Some(reset) = reading.reset.filter(|reset| *reset <= 2 * DAY) {
             self.vote(reading, reset);
         }
+        self.doubt_ends = None;
         let is_bucket = |index: &usize| self.fits[*index] * 5 >= self.votes * 4;
-        if let Some(index) = (0..USUAL.len()).find(is_bucket) {
-            return USUAL[index];
+        if let Some(window) = (0..USUAL.len()).find(is_bucket).map(|index| USUAL[index]) {
+            // To take a minute for a day would shut the lane, so one chance fit is not enough.
+            let is_sure = window <= MINUTE || self.longest_reset > 2 * MINUTE || self.votes >= 3;
+            return if is_sure { window } else { MINUTE };
         }
-        let longest = Duration::from_secs(self.longest_reset.as_secs_f64().ceil().max(1.0) as u64);
+        let seconds = self.longest_reset.as_secs_f64().ceil().max(1.0) as u64;
+        if seconds >= 30 {
+            return MINUTE * (seconds - 5).div_ceil(60) as u32;
+        }
         // A short reset may only be the end of a fixed minute, until another window has followed.
-        if longest < MINUTE / 2 && now > self.since + 2 * longest {
-            return longest;
-        }
-        let enough =
-            USUAL.into_iter().filter(|&usual| usual >= MINUTE && usual + usual / 10 >= longest);
-        enough.min().unwrap_or(DAY)
+        let window = Duration::from_secs(seconds);
+        self.doubt_ends = Some(self.since + 2 * window).filter(|&time| now < time);
+        if self.doubt_ends.is_some() { MINUTE } else { window }
     }
 
     fn vote(&mut self, reading: &QuotaReading, reset: Duration) {
@@ -67,8 +72,8 @@ impl WindowGuess {
         for (fits, window) in self.fits.iter_mut().zip(USUAL) {
             let each = window.as_secs_f64() / reading.limit as f64;
             // Both numbers are rounded, to a whole unit and to a millisecond.
-            let tolerance = each + 0.002 + 0.05 * reset;
-            *fits += u32::from((reset - used * each).abs() < tolerance);
+            let least = 0.95 * (used - 1.0).max(used.min(1.0)) * each - 0.002;
+            *fits += u32::from((least..1.05 * (used + 1.0) * each + 0.002).contains(&reset));
         }
     }
 }
@@ -91,15 +96,17 @@ mod tests {
     }
 
     #[test]
-    fn one_reading_of_a_bucket_tells_a_minute_from_a_day() {
+    fn a_bucket_tells_a_minute_from_a_day() {
         assert_eq!(guess(5000, &[(0, 4999, 0.012)]), 60);
         assert_eq!(guess(200_000, &[(0, 195_882, 1.235)]), 60);
-        assert_eq!(guess(10_000, &[(0, 9999, 8.64)]), 86_400);
-        assert_eq!(guess(14_400, &[(0, 14_399, 6.0)]), 86_400);
+        assert_eq!(guess(10_000, &[(0, 9999, 8.64); 3]), 86_400);
+        assert_eq!(guess(14_400, &[(0, 14_399, 6.0); 3]), 86_400);
     }
 
     #[test]
     fn a_sliding_minute_is_not_taken_for_a_longer_bucket() {
+        assert_eq!(guess(60, &[(0, 59, 60.0)]), 60);
+        assert_eq!(guess(600, &[(0, 599, 60.0)]), 60);
         assert_eq!(guess(60, &[(0, 59, 60.0), (0, 58, 60.0), (0, 57, 60.0)]), 60);
     }
 
