@@ -12,7 +12,7 @@ use http::header::{AGE, CACHE_STATUS};
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use crate::call::{Call, Intake, Reuse, Source};
+use crate::call::{Call, Intake, Recorder, Reuse, Source};
 use crate::provider::Verdict;
 use crate::reply::{RefusalKind, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
@@ -184,9 +184,11 @@ impl Middleware for CacheLayer {
             }
         }
 
-        let outer = call.recorder.replace(record::recorder(self.store.clone(), key, lease));
-        let result = next.call(call).await;
-        let recorder = std::mem::replace(&mut call.recorder, outer);
+        let recorder = record::recorder(self.store.clone(), key, lease);
+        let lent = Lent { outer: call.recorder.replace(recorder), call };
+        let result = next.call(lent.call).await;
+        let recorder = lent.call.recorder.take();
+        drop(lent);
         // The failure took time, in which the answer has aged, or been replaced.
         if is_stale
             && result.as_ref().map_or(true, is_outage)
@@ -208,6 +210,18 @@ impl Middleware for CacheLayer {
 
     fn amend(&self, intake: &mut Intake) {
         intake.store = Some(self.store.clone());
+    }
+}
+
+/// A call that carries this layer's recorder, and its lease, for as long as it is below this layer.
+struct Lent<'a> {
+    call: &'a mut Call,
+    outer: Option<Recorder>,
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.call.recorder = self.outer.take();
     }
 }
 
