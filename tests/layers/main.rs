@@ -5,6 +5,7 @@ mod support;
 
 mod batch;
 mod cache;
+mod chaos;
 mod circuit_breaker;
 mod contracts;
 mod identity;

@@ -16,7 +16,7 @@ use crate::mock::stateful;
 use crate::support::*;
 
 #[derive(Clone, Default)]
-struct Store(Arc<Mutex<State>>);
+pub struct Store(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -33,7 +33,11 @@ impl Store {
         CacheLayer::new(secs(300)).store(self.clone()).layer(sim.clone())
     }
 
-    fn slow(latency: Duration) -> Self {
+    pub fn leases(&self) -> usize {
+        self.0.lock().leases.len()
+    }
+
+    pub fn slow(latency: Duration) -> Self {
         Self(Arc::new(Mutex::new(State { latency, ..State::default() })))
     }
 
@@ -173,7 +177,7 @@ async fn a_lease_makes_one_call_for_all_processes() {
     let (store, sim) = (Store::default(), Sim::new());
     let (one, other) = (store.process(&sim), store.process(&sim));
     assert_eq!(join!(number(&one, chat().stream()), number(&other, chat().stream())), (1, 1));
-    assert!(store.0.lock().leases.is_empty());
+    assert_eq!(store.leases(), 0);
 }
 
 #[tokio::test(start_paused = true)]
