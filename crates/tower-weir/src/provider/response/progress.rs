@@ -184,7 +184,7 @@ impl Progress {
         match event.status.raw() {
             "\"failed\"" => self.fail(Field::default()),
             "\"queued\"" | "\"in_progress\"" | "\"cancelled\"" => {
-                self.is_declined |= self.is_document
+                self.is_declined |= self.is_document;
             }
             _ => {}
         }
