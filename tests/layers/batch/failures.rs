@@ -1,7 +1,8 @@
 //! Bad inputs, failing providers and callers that leave.
 
 use futures_util::future::join_all;
-use tower_weir::{Deadline, JitterRetryLayer, RefusalKind};
+use tower::ServiceExt;
+use tower_weir::{Body, Deadline, JitterRetryLayer, RefusalKind};
 
 use super::*;
 
@@ -116,4 +117,26 @@ async fn a_body_that_stalls_is_dropped_when_the_last_caller_leaves() {
     abandon(secs(1), send_all(&batched(&sim), singles(3))).await;
     tokio::time::sleep(ms(10)).await;
     assert_eq!((sim.stats().calls, sim.stats().open), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merged_call_is_sent_from_within_a_callers_future() {
+    tokio::task_local!(static CALLER: ());
+    let sim = Sim::new();
+    let inner = sim.clone().map_request(|request: http::Request<Body>| CALLER.with(|()| request));
+    let client = BatchLayer::new().layer(inner);
+    assert_singles(&CALLER.scope((), send_all(&client, singles(3))).await);
+    assert_eq!(sizes(&sim), [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_below_strands_nobody() {
+    let inner = Sim::new().map_request(|request: http::Request<Body>| {
+        assert!(
+            http_body::Body::size_hint(request.body()).lower() < 50,
+            "a fault below the layers"
+        );
+        request
+    });
+    assert_singles(&send_all(&BatchLayer::new().layer(inner), singles(4)).await);
 }
