@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{Link, Origin};
+use crate::telemetry;
 
 /// A connection returns to the pool a moment after its call ends. Waiting this long for it is
 /// cheaper than opening another.
@@ -22,11 +23,6 @@ const RETURN: Duration = Duration::from_millis(2);
 
 /// A connection that has been idle for less than this may be on its way to a waiting call.
 const HANDOVER: Duration = Duration::from_millis(50);
-
-#[cfg(feature = "metrics")]
-const OPENED: &str = "weir_connections_opened_total";
-#[cfg(feature = "metrics")]
-const REUSED: &str = "weir_connections_reused_total";
 
 /// The counts of a [`Client`](super::Client) and its clones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,19 +167,12 @@ impl Slots {
 
     pub(super) fn count_opened(&self) {
         self.opened.fetch_add(1, Relaxed);
-        #[cfg(feature = "metrics")]
-        {
-            // Described here, as the recorder may be installed after the client is built.
-            metrics::describe_counter!(OPENED, "Connections that the client opened.");
-            metrics::describe_counter!(REUSED, "Calls answered on a connection that was reused.");
-            metrics::counter!(OPENED).increment(1);
-        }
+        telemetry::CONNECTIONS_OPENED.add(&[], 1);
     }
 
     pub(super) fn count_reused(&self) {
         self.reused.fetch_add(1, Relaxed);
-        #[cfg(feature = "metrics")]
-        metrics::counter!(REUSED).increment(1);
+        telemetry::CONNECTIONS_REUSED.add(&[], 1);
     }
 
     pub(super) fn connections(&self) -> Connections {

@@ -11,8 +11,8 @@ pub(crate) const IS_ON: bool = cfg!(feature = "metrics");
 type Labels<'a> = &'a [(&'static str, &'static str)];
 
 macro_rules! metrics {
-    ($($id:ident: $kind:ident = $name:literal, $help:literal;)*) => {
-        $(pub(crate) static $id: $kind = $kind(Metric::new($name, $help));)*
+    ($($(#[$only:meta])? $id:ident: $kind:ident = $name:literal, $help:literal;)*) => {
+        $($(#[$only])? pub(crate) static $id: $kind = $kind(Metric::new($name, $help));)*
     };
 }
 
@@ -34,6 +34,10 @@ metrics! {
     QUOTA_USED: Gauge = "weir_quota_used_ratio", "Share in use of the fullest quota of a unit.";
     BUDGET_USED: Gauge = "weir_budget_used_ratio", "Share spent of the fullest budget.";
     CIRCUITS: Gauge = "weir_circuits", "Circuits in each state.";
+    #[cfg(feature = "client")]
+    CONNECTIONS_OPENED: Counter = "weir_connections_opened_total", "Connections the client made.";
+    #[cfg(feature = "client")]
+    CONNECTIONS_REUSED: Counter = "weir_connections_reused_total", "Calls on a used connection.";
 }
 
 pub(crate) struct Counter(Metric);
