@@ -67,7 +67,12 @@ async fn a_final_event_of_a_megabyte_still_ends_its_stream() {
         &format!(r#""text":"{}""#, r#"\"usage\": "#.repeat(100_000)),
     );
     assert!(long.len() > 1 << 20);
-    assert_eq!(read(&request, &script.with_body(long)).await, Reading::complete(usage));
+    let kind = r#""type":"response.completed""#;
+    let type_last =
+        long.replace(&format!("{kind},"), "").replace("27}}}", &format!("27}}}},{kind}}}"));
+    for body in [long, type_last] {
+        assert_eq!(read(&request, &script.with_body(body)).await, Reading::complete(usage));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,8 +45,10 @@ impl<'a> Event<'a> {
         let early =
             |key: &str| value(key, memmem::find(&bytes[..512.min(bytes.len())], key.as_ref()));
         let last = |key: &str| value(key, memmem::rfind(bytes, key.as_ref()));
+        // A server that sorts its keys puts the type after the response that the event repeats.
+        let sorted = Some(last("\"type\"")).filter(|kind| kind.raw().starts_with("\"response."));
         Self {
-            r#type: early("\"type\""),
+            r#type: sorted.unwrap_or_else(|| early("\"type\"")),
             error: early("\"error\""),
             status: early("\"status\""),
             model: early("\"model\"").or(last("\"model\"")),
