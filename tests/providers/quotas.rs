@@ -9,7 +9,10 @@ use crate::support::*;
 async fn learned(headers: &[(String, &str)]) -> Vec<(String, u64, f64)> {
     let answer = Script::json(200, CHAT_ANSWER);
     let stack = Stack::over([headers.iter().fold(answer, |script, (k, v)| script.header(k, v))]);
-    stack.send(&ask(CHAT, false)).await;
+    // The limiter does not believe in a window of a day on one reading.
+    for number in 0..3 {
+        stack.send(&ask(&format!("{CHAT}?call={number}"), false)).await;
+    }
     let snapshot = stack.layers.snapshot();
     let quotas = snapshot.lanes()[0].quotas().iter();
     quotas.map(|quota| (quota.unit().into(), quota.limit(), quota.window_seconds())).collect()
