@@ -48,8 +48,9 @@ impl Sliding {
     pub(crate) fn amend(&mut self, booked: Time, change: i64) {
         let index = self.slices.partition_point(|slice| slice.last < booked);
         // With nothing booked at that moment, a further charge goes to the next that has some.
+        let has_lapsed = self.slices.back().is_some_and(|last| booked + self.window < last.first);
         match self.slices.get_mut(index) {
-            Some(slice) if slice.first <= booked || (change > 0 && index > 0) => {
+            Some(slice) if slice.first <= booked || (change > 0 && !has_lapsed) => {
                 let amount = slice.amount.saturating_add_signed(change);
                 self.sum = self.sum - slice.amount + amount;
                 slice.amount = amount;

@@ -85,10 +85,7 @@ impl Account {
         let mut gate = Gate::new(quota, limits, &self.alert_at, self.clock);
         match old {
             Some(old) => gate.succeed(old, now),
-            None => {
-                gate.began = now;
-                gate.counter.add(now, self.flying(quota.unit).upfront as u64);
-            }
+            None => gate.begin_with(self.flying(quota.unit).upfront as u64, now),
         }
         self.gates.push_mut(gate)
     }

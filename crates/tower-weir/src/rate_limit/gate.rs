@@ -8,7 +8,7 @@ use super::load::Load;
 use super::opening::{Cause, ON_CHANGE, Opening};
 use crate::clock::{Clock, Time};
 use crate::provider::Unit;
-use crate::quota::{Alarm, Alert, Bucket, Calendar, Counter, Pacer, Period, Sliding};
+use crate::quota::{Alarm, Alert, Bucket, Calendar, Counter, MAX_TRANSIT, Pacer, Period, Sliding};
 use crate::setting::Share;
 
 /// Standard deviations of room for the error of the inputs, which the provider checks at once.
@@ -23,7 +23,11 @@ pub(super) struct Gate {
     pub(super) allowed: u64,
     /// What may be spent at once, as a multiple of that.
     pub(super) burst: f64,
+    /// Counts each output from its call's end.
     pub(super) counter: Counter,
+    /// Counts each output from when it was generated, so that it also lapses sooner. Providers do
+    /// either, and one count that erred both ways would waste a call's duration in every window.
+    as_generated: Option<Counter>,
     /// When the counter began. It took over all that was in flight then.
     pub(super) began: Time,
     /// Set if the provider, and not the user, stated this quota.
@@ -57,11 +61,14 @@ impl Gate {
         };
         // A day's quota is a cap. Spreading it evenly would make every call wait for minutes.
         let is_even = algorithm == Algorithm::LeakyBucket && quota.window < DAY;
+        let has_output = matches!(quota.unit, Unit::Tokens | Unit::OutputTokens);
         let (even_flow, alarm) = (is_even.then(Pacer::default), Alarm::new(alert_at));
         Self {
             quota,
             allowed,
             burst,
+            as_generated: (has_output && matches!(counter, Counter::Sliding(_)))
+                .then(|| Counter::Sliding(Sliding::new(quota.window))),
             counter,
             began: Time::ZERO,
             announced: None,
@@ -72,39 +79,28 @@ impl Gate {
 
     /// Continues the count of the gate that this one replaces.
     pub(super) fn succeed(&mut self, old: Self, now: Time) {
-        self.began = old.began;
-        match (&mut self.counter, old.counter) {
-            (Counter::Sliding(new), Counter::Sliding(mut old)) => {
-                old.window = new.window;
-                *new = old;
-            }
-            (new, old) => {
-                new.add(now, old.used(now));
-                self.began = now;
+        let (Counter::Sliding(_), Counter::Sliding(_)) = (&self.counter, &old.counter) else {
+            return self.begin_with(old.counter.used(now), now);
+        };
+        (self.counter, self.as_generated, self.began) = (old.counter, old.as_generated, old.began);
+        for counter in std::iter::once(&mut self.counter).chain(&mut self.as_generated) {
+            if let Counter::Sliding(count) = counter {
+                count.window = self.quota.window;
             }
         }
+    }
+
+    pub(super) fn begin_with(&mut self, amount: u64, now: Time) {
+        self.began = now;
+        self.counter.add(now, amount);
+        self.as_generated.iter_mut().for_each(|counter| counter.add(now, amount));
     }
 
     /// When a call that weighs `call` fits beside those in flight.
     pub(super) fn opening(&self, call: Load, flying: Option<Load>, at: &Moment) -> Opening {
         let size = portion(self.allowed, self.burst * at.share) as f64;
         let others = flying.unwrap_or_default();
-        let (all, window) = (others + call, self.quota.window.as_secs_f64());
-        // The provider checks the call against all that it has charged when the call arrives.
-        let on_arrival = INPUT_SAFETY * all.upfront_variance.sqrt()
-            + others.generated(at.now + at.transit, window);
-        // The outputs to come need only the room that there will be when they come.
-        let to_come = (all.expected + OUTPUT_SAFETY * all.variance.sqrt())
-            * (window / at.duration.as_secs_f64()).min(1.0);
-        let fits = |size: f64| {
-            // A call that may not fit even an empty window has that window to itself.
-            let room_for = |more: f64| match size - call.upfront - all.firm - more {
-                level if level < 0.0 && flying.is_some() => None,
-                level => Some(self.falls_to(level, at)),
-            };
-            let ahead = room_for(to_come).map(|time| time.saturating_sub(at.duration / 2));
-            room_for(on_arrival).zip(ahead).map_or(ON_CHANGE, |(now, ahead)| now.max(ahead))
-        };
+        let fits = |size| self.fits(size, call, flying, at).unwrap_or(ON_CHANGE);
         let paced = self.even_flow.as_ref().map_or(Time::ZERO, Pacer::next);
         let likely = match &self.announced {
             Some(announced) => announced.opening(self.quota, size, fits),
@@ -119,15 +115,46 @@ impl Gate {
         Opening { likely, earliest: earliest.max(paced).min(likely), cause }
     }
 
-    fn falls_to(&self, level: f64, at: &Moment) -> Time {
-        match self.counter.falls_to(level as u64) {
-            Time::ZERO => Time::ZERO,
-            time => time + at.transit,
-        }
+    /// The rule of admission, for a quota of this size. `None` if a call must end first.
+    fn fits(&self, size: f64, call: Load, flying: Option<Load>, at: &Moment) -> Option<Time> {
+        let (others, window) = (flying.unwrap_or_default(), self.quota.window.as_secs_f64());
+        let all = others + call;
+        let room_for = |counter: &Counter, more: f64| {
+            // A call that may not fit even an empty window has that window to itself.
+            let level = Some(size - call.upfront - all.firm - more);
+            match counter.falls_to(level.filter(|&l| l >= 0.0 || flying.is_none())? as u64) {
+                Time::ZERO => Some(Time::ZERO),
+                time => Some(time + at.transit),
+            }
+        };
+        // The provider checks the call against all that it has charged when the call arrives.
+        let error = INPUT_SAFETY * all.upfront_variance.sqrt();
+        let generated = others.generated(at.now + at.transit, window);
+        let ending = generated.min(call.expected + OUTPUT_SAFETY * call.variance.sqrt());
+        let if_charged_at_end = room_for(&self.counter, error + ending)?;
+        let as_generated = self.as_generated.as_ref().unwrap_or(&self.counter);
+        let if_charged_as_generated = room_for(as_generated, error + generated)?;
+        // The outputs to come need only the room that there will be when they come. The calls
+        // that last longest turn out the largest, and have the most time.
+        let to_come = (all.expected + OUTPUT_SAFETY * all.variance.sqrt())
+            * (window / at.duration.as_secs_f64()).min(1.0);
+        let soon = room_for(&self.counter, to_come)?.saturating_sub(at.duration / 2);
+        let in_the_end =
+            room_for(&self.counter, to_come + generated / 2.0)?.saturating_sub(at.duration * 3);
+        Some(if_charged_at_end.max(if_charged_as_generated).max(soon).max(in_the_end))
+    }
+
+    /// The most that the provider may have counted by `time`, of what this process has sent.
+    pub(super) fn charged(&self, flying: Load, time: Time) -> f64 {
+        let lapsed = time.saturating_sub(MAX_TRANSIT);
+        let as_generated = self.as_generated.as_ref().unwrap_or(&self.counter).used(lapsed) as f64
+            + flying.generated(time, self.quota.window.as_secs_f64());
+        as_generated.max(self.counter.used(lapsed) as f64)
     }
 
     pub(super) fn book(&mut self, call: Load, now: Time, alerts: &mut Vec<Alert>) {
         self.count(now, alerts, |counter| counter.add(now, call.upfront as u64));
+        self.as_generated.iter_mut().for_each(|counter| counter.add(now, call.upfront as u64));
         let share = (call.upfront + call.firm + call.expected) / self.allowed as f64;
         if let Some(pacer) = &mut self.even_flow {
             pacer.take(now, share * self.quota.window.as_secs_f64());
@@ -146,11 +173,21 @@ impl Gate {
         now: Time,
         alerts: &mut Vec<Alert>,
     ) {
-        let booked = booked.max(self.began);
+        let (booked, change) = (booked.max(self.began), upfront as i64 - call.upfront as i64);
         self.count(now, alerts, |counter| {
-            counter.amend(booked, upfront as i64 - call.upfront as i64);
+            counter.amend(booked, change);
             counter.add(now, later);
         });
+        if let Some(counter) = &mut self.as_generated {
+            counter.amend(booked, change);
+            let took = now.saturating_sub(booked);
+            // In parts, each by the time when most of it was there.
+            let parts = if took > MAX_TRANSIT { 4 } else { 1 };
+            for part in 0..parts {
+                let amount = (later + u64::from(part)) / u64::from(parts);
+                counter.amend(booked + took * (3 * part + 2) / (3 * parts), amount as i64);
+            }
+        }
     }
 
     fn count(&mut self, now: Time, alerts: &mut Vec<Alert>, change: impl FnOnce(&mut Counter)) {

@@ -13,13 +13,17 @@ use crate::rate_limit::load::Load;
 
 /// The provider's count differs from ours by up to this share with nobody else at work.
 const NOISE: f64 = 0.03;
-/// What others spend is taken at its peak over the last window, kept in this many parts.
-const PARTS: usize = 4;
+/// Answers come out of order, so what others spend is taken at its peak over the last two spans,
+/// of which a window has this many.
+const SPANS: u32 = 12;
+/// Their spending is a sum of random calls, and drifts while the news of it ages. Over a span, its
+/// standard deviation is about this times the root of the sum times one call.
+const DRIFT: f64 = 0.55;
 /// A quota this full is being used up. From then on it is spent steadily, since only our own
 /// calls bring news of what others spend, and a burst would be out before the news is in.
 const PRESSED: f64 = 0.8;
 /// How much faster than evenly that is, and the share of a window that may go at once.
-const STEADY: (f64, f64) = (1.5, 0.1);
+const STEADY: (f64, f64) = (1.5, 0.03);
 
 #[derive(Debug)]
 pub(in crate::rate_limit) struct Announced {
@@ -27,15 +31,17 @@ pub(in crate::rate_limit) struct Announced {
     /// A configured quota is at least as strict.
     is_covered: bool,
     read_at: Time,
-    /// The most that others had spent, in each part of a window, the current part first.
-    peaks: [f64; PARTS + 1],
-    part_ends: Time,
+    /// The most that others had spent, in this span and in the one before.
+    peaks: [f64; 2],
+    span_ends: Time,
     /// With no news by then, one call may go and fetch some.
     probe_at: Time,
     /// One call may go then whatever the count, since the window is in doubt.
     recheck_at: Option<Time>,
     pressed_until: Time,
     pacer: Pacer,
+    /// The share of the quota that a call tends to take.
+    mean_share: f64,
 }
 
 /// What we had spent of a quota when a call was booked, to compare with its response's reading.
@@ -50,8 +56,7 @@ pub(in crate::rate_limit) struct Own {
 impl Own {
     pub(in crate::rate_limit) fn of(gate: &Gate, flying: Load, now: Time) -> Self {
         let Counter::Sliding(count) = &gate.counter else { return Self::default() };
-        let booked = count.used(now.saturating_sub(MAX_TRANSIT)) - count.since(now);
-        let earlier = booked as f64 + flying.generated(now, count.window.as_secs_f64());
+        let earlier = gate.charged(flying, now) - count.since(now) as f64;
         let doubt = flying.firm + 2.0 * (flying.upfront_variance + flying.variance).sqrt();
         Self { earlier: earlier as f32, doubt: doubt as f32 }
     }
@@ -109,23 +114,21 @@ impl Announced {
             is_covered: false,
             read_at: now,
             peaks: [0.0; _],
-            part_ends: now,
+            span_ends: now,
             probe_at: now,
             recheck_at: None,
             pressed_until: Time::ZERO,
             pacer: Pacer::default(),
+            mean_share: 0.0,
         }
     }
 
     fn note(&mut self, quota: Quota, foreign: f64, now: Time) {
-        let part = memory(quota) / PARTS as u32;
-        for _ in 0..self.peaks.len() {
-            if self.part_ends <= now {
-                self.peaks.rotate_right(1);
-                (self.peaks[0], self.part_ends) = (0.0, self.part_ends + part);
-            }
+        if self.span_ends <= now {
+            let span = memory(quota) / SPANS;
+            let before = if now < self.span_ends + span { self.peaks[0] } else { 0.0 };
+            (self.peaks, self.span_ends) = ([0.0, before], now + span);
         }
-        self.part_ends = self.part_ends.max(now);
         self.peaks[0] = self.peaks[0].max(foreign);
         (self.read_at, self.probe_at) = (now, now + memory(quota));
     }
@@ -143,8 +146,9 @@ impl Announced {
     ) -> Time {
         let paced = self.pacer.next().saturating_sub(quota.window.mul_f64(STEADY.1));
         let foreign = self.foreign();
+        let drift = DRIFT * (foreign * self.mean_share * quota.amount as f64).sqrt();
         // Headroom that `utilization` leaves is for just such others.
-        let rest = size.min(quota.amount as f64 - foreign);
+        let rest = size.min(quota.amount as f64 - foreign - drift);
         let mut time = if rest < 1.0 { Time::MAX } else { fits(rest) };
         if rest < size {
             time = time.min(fits(size).max(self.probe_at));
@@ -154,6 +158,7 @@ impl Announced {
 
     /// A call takes this share of the quota, which is then this full.
     pub(in crate::rate_limit) fn book(&mut self, quota: Quota, share: f64, full: f64, now: Time) {
+        self.mean_share += (share - self.mean_share) / 16.0;
         self.recheck_at.take_if(|time| *time <= now);
         if now >= self.probe_at {
             self.probe_at = now + memory(quota);
