@@ -137,7 +137,7 @@ impl Lane {
     ) -> Result<Booking, Blocked> {
         let entry = state.ledger.entry(request, now);
         let moment = state.ledger.moment(&entry, self.common.settings.share_for(rank.priority()));
-        let mut opening = state.ledger.opening(&entry, &moment);
+        let mut opening = state.ledger.opening(&entry, &moment, rank.attempts);
         if opening.likely <= now && state.queue.first().is_some_and(|first| first < rank) {
             opening = Opening::perhaps(ON_CHANGE, Cause::Queue);
         }

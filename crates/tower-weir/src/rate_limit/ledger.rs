@@ -73,8 +73,9 @@ impl Ledger {
         Moment { now: entry.at, transit, duration: entry.forecast.duration, share }
     }
 
-    pub(super) fn opening(&self, entry: &Entry, moment: &Moment) -> Opening {
-        let braked = self.brake.as_ref().map(|brake| brake.opening(self.account.in_flight));
+    pub(super) fn opening(&self, entry: &Entry, moment: &Moment, attempts: u32) -> Opening {
+        let (in_flight, retried) = (self.account.in_flight, (size(entry), attempts));
+        let braked = self.brake.as_ref().map(|brake| brake.opening(in_flight, retried));
         self.account.opening(entry, moment).and(braked.unwrap_or(Opening::NOW))
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::ledger::Booking;
 use super::opening::Opening;
 use crate::backlog::{Backlog, Place};
-use crate::call::Priority;
+use crate::call::{Call, Priority};
 use crate::clock::Time;
 use crate::provider::Summary;
 use crate::reply::{Refusal, RefusalKind};
@@ -23,12 +23,15 @@ const LONGEST_SHUT: Duration = Duration::from_secs(300);
 pub(super) struct Rank {
     priority: Reverse<Priority>,
     pub(super) arrival: u64,
+    /// How often the call has been tried before. Arrivals differ, so this never decides the order.
+    pub(super) attempts: u32,
 }
 
 impl Rank {
     /// The rank of a call that has not had to wait yet.
-    pub(super) fn last_of(priority: Priority) -> Self {
-        Self { priority: Reverse(priority), arrival: u64::MAX }
+    pub(super) fn last_of(call: &Call) -> Self {
+        let attempts = call.journey.attempts();
+        Self { priority: Reverse(call.priority()), arrival: u64::MAX, attempts }
     }
 
     pub(super) fn priority(self) -> Priority {

@@ -24,7 +24,7 @@ pub(super) async fn admit(lane: &Arc<Lane>, call: &Call) -> Decision {
     let request = call.summary();
     let at_once = lane.update(|state, now| {
         lane.check_size(state, request, now)?;
-        Ok(lane.admit(state, request, Rank::last_of(call.priority()), now).ok())
+        Ok(lane.admit(state, request, Rank::last_of(call), now).ok())
     })?;
     match at_once {
         Some(booking) => {
@@ -49,7 +49,7 @@ struct Wait<'a> {
 impl<'a> Wait<'a> {
     fn new(lane: &'a Arc<Lane>, call: &'a Call) -> Self {
         let common = &lane.common;
-        let mut rank = Rank::last_of(call.priority());
+        let mut rank = Rank::last_of(call);
         rank.arrival = common.arrivals.fetch_add(1, Relaxed);
         let since = common.clock.now();
         let max_wait = common.settings.max_wait.map(|wait| wait.get()).into_iter();

@@ -53,8 +53,8 @@ impl Brake {
         }
     }
 
-    pub(in crate::rate_limit) fn opening(&self, in_flight: u64) -> Opening {
-        let paced = self.by_second.next().max(self.guess.next());
+    pub(in crate::rate_limit) fn opening(&self, in_flight: u64, call: (u64, u32)) -> Opening {
+        let paced = self.by_second.next().max(self.guess.next(call));
         Opening::at(self.paused_until.max(paced), Cause::Throttled)
             .and(self.ramp.opening(in_flight))
     }

@@ -55,8 +55,10 @@ impl RateGuess {
         Self { calls, tokens, spell: None, held: None, pacer: Pacer::default() }
     }
 
-    pub(super) fn next(&self) -> Time {
-        self.pacer.next()
+    /// A call that has been refused first lets room build up, or a large one might never get by.
+    pub(super) fn next(&self, (tokens, attempts): (u64, u32)) -> Time {
+        let own = self.held.as_ref().map_or(0.0, |held| held.weight(1, tokens) / held.per_second);
+        self.pacer.next() + Duration::from_secs_f64((own * f64::from(attempts)).min(60.0))
     }
 
     pub(super) fn book(&mut self, tokens: u64, now: Time) {
