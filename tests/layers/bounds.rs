@@ -59,7 +59,7 @@ async fn names_beyond_a_bound_share_one_entry() {
 #[test]
 #[ignore = "takes a while, since it fills every table"]
 fn memory_stops_growing_once_the_tables_are_full() {
-    let more = std::env::var("WEIR_DISTINCT_KEYS").map_or(KEYS, |keys| keys.parse().unwrap());
+    let more = std::env::var("WEIR_DISTINCT_KEYS").map_or(5 * KEYS, |keys| keys.parse().unwrap());
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     let _clock = runtime.enter();
@@ -69,7 +69,8 @@ fn memory_stops_growing_once_the_tables_are_full() {
     let full = KEYS + KEYS / 5;
     let (filled, grown) = (kept(0..full).bytes_current, kept(full..full + more).bytes_current);
     println!("{filled} bytes after {full} names, and {grown} more after another {more}");
-    assert!(grown < filled / 20);
+    // Idle entries leave in waves, so memory swings. Without a bound it would grow fivefold.
+    assert!(grown < filled / 4);
 
     let now = weir.snapshot();
     for len in [now.lanes().len(), now.circuits().len(), now.budgets().len(), now.models().len()] {

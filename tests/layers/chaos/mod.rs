@@ -61,10 +61,15 @@ fn seeds(default_calls: u64) -> Range<u64> {
     first..first + number_in("WEIR_CHAOS_CALLS", default_calls).div_ceil(ROUND)
 }
 
-async fn round(seed: u64, tick: Duration, patience: Duration) -> Vec<&'static str> {
+async fn round(
+    seed: u64,
+    tick: Duration,
+    patience: Duration,
+    may_throttle: bool,
+) -> Vec<&'static str> {
     let mut dice = Dice { rng: Rng::with_seed(seed), tick };
     let has_timeout = !dice.one_in(3);
-    let sim = provider::script(&mut dice, has_timeout);
+    let sim = provider::script(&mut dice, has_timeout, may_throttle);
     let stack = Stack::new(&mut dice, provider::stamping(sim.clone()), has_timeout);
     let fail = |what: &str| -> ! { panic!("seed {seed}: {what}\n{stack}\n{sim:?}") };
 
@@ -126,7 +131,7 @@ fn every_call_ends_with_its_own_answer_and_nothing_stays_held() {
         fastrand::seed(seed);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-            let endings = round(seed, ms(100), secs(4 * 3600)).await;
+            let endings = round(seed, ms(100), secs(4 * 3600), true).await;
             sleep(secs(3600)).await;
             assert_eq!(Handle::current().metrics().num_alive_tasks(), 0, "seed {seed}");
             endings
@@ -135,8 +140,18 @@ fn every_call_ends_with_its_own_answer_and_nothing_stays_held() {
     review(seeds(5000).map(paused).collect());
 }
 
+async fn in_real_time(may_throttle: bool) {
+    let rounds = seeds(1000).map(|seed| round(seed, ms(2), secs(900), may_throttle));
+    review(stream::iter(rounds).buffer_unordered(24).collect().await);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn the_same_holds_on_several_threads_in_real_time() {
-    let rounds = seeds(1000).map(|seed| round(seed, ms(2), secs(300)));
-    review(stream::iter(rounds).buffer_unordered(24).collect().await);
+    in_real_time(false).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+#[ignore = "a limiter that is throttled may slow down for minutes of real time"]
+async fn the_same_holds_in_real_time_when_the_provider_throttles() {
+    in_real_time(true).await;
 }

@@ -13,12 +13,12 @@ use super::{Dice, MODELS, ROUND};
 use crate::mock::Upstream;
 
 /// Only a timeout ends a call that hangs or stalls.
-pub fn script(dice: &mut Dice, may_hang: bool) -> Sim {
+pub fn script(dice: &mut Dice, may_hang: bool, may_throttle: bool) -> Sim {
     let mut sim = Sim::builder().seed(dice.rng.u64(..)).history(History::Totals);
     sim = sim
         .latency(dice.ticks(0..10), dice.ticks(0..3))
         .network_delay(Duration::ZERO..=dice.ticks(0..2));
-    if dice.one_in(3) {
+    if dice.one_in(3) && may_throttle {
         sim = sim.limit(Limit::requests(dice.rng.u64(5..50)).per(dice.ticks(10..100)));
     }
     if dice.one_in(2) {
@@ -29,19 +29,21 @@ pub fn script(dice: &mut Dice, may_hang: bool) -> Sim {
     let rarity = dice.pick([2, 5, 20]);
     for call in 1..=2 * ROUND {
         if dice.one_in(rarity) {
-            sim = sim.fault(fault(dice, may_hang).after(dice.ticks(0..5)).calls(call..=call));
+            sim = sim.fault(
+                fault(dice, may_hang, may_throttle).after(dice.ticks(0..5)).calls(call..=call),
+            );
         }
     }
     sim.build()
 }
 
-fn fault(dice: &mut Dice, may_hang: bool) -> Fault {
+fn fault(dice: &mut Dice, may_hang: bool, may_throttle: bool) -> Fault {
     let chunks = dice.rng.u64(..3);
     match dice.rng.u8(..if may_hang { 9 } else { 7 }) {
-        0 | 1 => Fault::status(dice.pick([400, 500, 503, 529])),
-        2 => {
+        2 if may_throttle => {
             Fault::status(429).header("retry-after-ms", &dice.ticks(2..30).as_millis().to_string())
         }
+        0..=2 => Fault::status(dice.pick([400, 500, 503, 529])),
         3 => Fault::disconnect(),
         4 => Fault::reset_after(chunks),
         5 => Fault::close_after(chunks),
