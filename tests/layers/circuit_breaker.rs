@@ -7,8 +7,8 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 use tower_weir::CircuitState::{self, Closed, HalfOpen, Open};
 use tower_weir::{
-    CircuitBreakerLayer, Deadline, InspectLayer, JitterRetryLayer, RefusalKind, TimeoutLayer,
-    WhenOpen,
+    CircuitBreakerLayer, Deadline, InspectLayer, JitterRetryLayer, RateLimitLayer, RefusalKind,
+    TimeoutLayer, WhenOpen,
 };
 use weir_sim::{Fault, Sim};
 
@@ -214,6 +214,15 @@ async fn calls_that_are_queued_below_when_it_opens_are_not_sent() {
     let answers = send_all(&client, vec![chat(); 10]).await;
     assert!(answers[2..].iter().all(|a| (a.refusal(), a.took) == (REFUSED, secs(2))));
     assert_eq!(sim.stats().calls, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_taken_back_from_the_limiter_spend_no_quota() {
+    let sim = Sim::builder().fault(Fault::status(500).after(secs(1))).build();
+    let limiter = RateLimitLayer::new().rpm(100).max_concurrent(1);
+    let client = (CircuitBreakerLayer::new().min_calls(2), &limiter).layer(sim.clone());
+    send_all(&client, vec![chat(); 10]).await;
+    assert_eq!((sim.stats().calls, limiter.snapshot()[0].quotas()[0].used()), (2, 2));
 }
 
 #[tokio::test(start_paused = true)]

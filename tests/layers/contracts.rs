@@ -11,18 +11,15 @@ use tower::buffer::Buffer;
 use tower::limit::ConcurrencyLimit;
 use tower::retry::{Policy, Retry};
 use tower::{BoxError, Layer, ServiceExt};
-use tower_weir::{
-    BatchLayer, Body, BodyErrorKind, CacheLayer, CircuitBreakerLayer, Deadline, DeadlineLayer,
-    InspectLayer, JitterRetryLayer, RefusalKind, RouteLayer, SingleFlightLayer, Target,
-    TimeoutLayer, Verdict, Weir,
-};
+use tower_weir::*;
 use weir_sim::{Chat, Fault, Sim};
 
 use crate::mock::*;
 use crate::support::*;
 
-/// Each layer alone over `inner`.
+/// Each layer alone over `inner`, and the whole stack.
 fn each<E: std::fmt::Display + Send + 'static>(inner: Upstream<E>) -> Vec<Weir<E>> {
+    let prices = Prices::new().model("*", Price::new(1.0, 1.0));
     vec![
         InspectLayer::new().layer(inner.clone()),
         DeadlineLayer::new(secs(900)).layer(inner.clone()),
@@ -32,7 +29,13 @@ fn each<E: std::fmt::Display + Send + 'static>(inner: Upstream<E>) -> Vec<Weir<E
         RouteLayer::new().route("*", ["a", "b"].map(Target::new)).layer(inner.clone()),
         JitterRetryLayer::new().attempts(20).layer(inner.clone()),
         CircuitBreakerLayer::new().layer(inner.clone()),
-        TimeoutLayer::new().layer(inner),
+        TimeoutLayer::new().layer(inner.clone()),
+        RateLimitLayer::new().layer(inner.clone()),
+        BatchLayer::new().layer(inner.clone()),
+        RouteLayer::new().route("sim", [Target::new("a"), Target::new("b")]).layer(inner.clone()),
+        MeterLayer::new(prices.clone()).layer(inner.clone()),
+        BudgetLayer::monthly(100.0, prices).layer(inner.clone()),
+        WeirLayer::new().layer(inner),
     ]
 }
 
@@ -152,10 +155,10 @@ async fn an_unreadable_request_is_a_400() {
 
 #[tokio::test(start_paused = true)]
 async fn debug_output_shows_no_secret() {
-    let inspect = InspectLayer::new().scope(tower_weir::Scope::new("sk-scope"));
+    let inspect = InspectLayer::new().scope(Scope::new("sk-scope"));
     for client in each(foreign(Sim::new())) {
         let response = open(&client, chat()).await;
-        let report = response.extensions().get::<tower_weir::Report>();
+        let report = response.extensions().get::<Report>();
         let shown = format!("{inspect:?} {client:?} {response:?} {report:?}");
         assert!(!shown.contains("sk-") && !shown.contains("Hello") && !shown.contains("water"));
     }

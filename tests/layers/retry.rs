@@ -167,6 +167,14 @@ async fn an_outage_does_not_multiply_the_load_or_spend_other_models_retries() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_model_does_not_refill_a_spent_budget() {
+    let (client, _) = over(Fault::status(503).model("down"));
+    after(secs(3600), send_all(&client, vec![chat().model("down"); 200])).await;
+    send(&client, chat().model("new")).await;
+    assert_eq!(send(&client, chat().model("down")).await.report().attempts(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn throttled_calls_do_not_spend_the_budget() {
     let (client, _) = over(Fault::status(429).calls(1..=1000));
     assert!(send_all(&client, vec![chat(); 1000]).await.iter().all(Answer::is_ok));

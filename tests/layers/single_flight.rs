@@ -5,12 +5,13 @@ use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::join;
+use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::{
-    Body, BodyErrorKind, CircuitBreakerLayer, Deadline, DeadlineLayer, JitterRetryLayer,
-    RefusalKind, SingleFlightLayer, Source, Verdict,
+    Body, BodyErrorKind, CircuitBreakerLayer, Deadline, DeadlineLayer, JitterRetryLayer, Priority,
+    RateLimitLayer, RefusalKind, SingleFlightLayer, Source, Verdict,
 };
-use weir_sim::{Fault, Sim};
+use weir_sim::{Chat, Fault, Sim};
 
 use crate::mock::*;
 use crate::support::*;
@@ -203,6 +204,22 @@ async fn a_local_refusal_is_never_shared() {
         let (hasty, patient) = join!(hasty, after(ms(1), send(&client, chat())));
         assert_eq!(hasty.refusal(), Some(RefusalKind::Deadline));
         assert!(patient.is_ok(), "{patient:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flight_waits_at_the_priority_of_its_most_urgent_caller() {
+    let below = RateLimitLayer::new().max_concurrent(1);
+    let flights = SingleFlightLayer::new();
+    for client in
+        [(&flights, &below).layer(Sim::new()), flights.layer(foreign(below.layer(Sim::new())))]
+    {
+        for prompt in ["a", "b", "c", "shared"] {
+            tokio::spawn(send(&client, Chat::new(prompt)));
+        }
+        let urgent = after(ms(1), send(&client, Chat::new("shared").with(Priority::MAX))).await;
+        assert_eq!((urgent.number(), urgent.report().source()), (2, Source::Flight));
+        sleep(secs(60)).await;
     }
 }
 

@@ -191,10 +191,10 @@ impl Shared {
     }
 }
 
-/// A budget that no call is using can be forgotten at any time.
+/// A budget does not tell when it was used, so it is forgotten only to make room.
 impl Idle for TpsBudget {
-    fn idle_since(&self, _: Time) -> Option<Time> {
-        Some(Time::ZERO)
+    fn idle_since(&self, now: Time) -> Option<Time> {
+        Some(now)
     }
 }
 
