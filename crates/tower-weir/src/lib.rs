@@ -11,6 +11,7 @@ mod circuit_breaker;
 pub mod client;
 mod clock;
 mod deadline;
+mod fleet;
 mod grpc;
 mod inspect;
 mod keyed;
@@ -37,6 +38,8 @@ pub use cache::CacheLayer;
 pub use call::{Deadline, Identity, Outcome, Priority, Report, Scope, Source};
 pub use circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, WhenOpen};
 pub use deadline::DeadlineLayer;
+#[doc(hidden)]
+pub use fleet::seam as __fleet;
 pub use grpc::*;
 pub use inspect::InspectLayer;
 pub use meter::{MeterLayer, ModelSnapshot};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::wallet::Wallet;
+use super::wallet::{Aside, Wallet};
 use crate::call::{Call, Journey, Mark};
 use crate::clock::Time;
 use crate::keyed::Idle;
@@ -16,8 +16,7 @@ use crate::reply::Refusal;
 
 /// Dropping it pays for the attempt, and frees what was set aside.
 pub(super) struct Hold {
-    wallet: Arc<Wallet>,
-    held: u64,
+    aside: Aside,
     price: Price,
     sizes: Arc<Mutex<Sizes>>,
     request: Arc<Summary>,
@@ -28,7 +27,7 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub(super) fn take(
+    pub(super) async fn take(
         wallet: Arc<Wallet>,
         (price, sizes): (Price, Arc<Mutex<Sizes>>),
         call: &Call,
@@ -36,9 +35,9 @@ impl Hold {
         let (request, journey) = (call.summary().clone(), call.journey.clone());
         let forecast = sizes.lock().forecast(&request, None);
         let held = price.of(&Usage::new(forecast.input, forecast.output)).map_or(0, Cost::nanos);
-        wallet.hold(held)?;
+        let aside = wallet.hold(held).await?;
         let (began, usage) = ((journey.mark(), Instant::now()), Usage::new(request.input, 0));
-        Ok(Self { wallet, held, price, sizes, request, journey, began, usage })
+        Ok(Self { aside, price, sizes, request, journey, began, usage })
     }
 
     pub(super) fn settle(mut self, ending: &Ending) {
@@ -56,7 +55,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         let cost = self.price.of(&self.usage).filter(|_| self.journey.is_sent_since(self.began.0));
-        self.wallet.settle(self.held, cost.map_or(0, Cost::nanos));
+        self.aside.cost = cost.map_or(0, Cost::nanos);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Stopping at a limit on spending.
 
+mod fleet;
 mod hold;
 mod settings;
 mod wallet;
@@ -13,6 +14,8 @@ use parking_lot::Mutex;
 
 use crate::call::{Call, Intake};
 use crate::clock::Clock;
+use crate::fleet::Store;
+use crate::fleet::seam::FleetStore;
 use crate::keyed::{self, DEFAULT_KEYS, GLOBAL, Keyed, OVERFLOW};
 use crate::money::{Price, Prices};
 use crate::provider::{Summary, Usage};
@@ -108,6 +111,12 @@ impl BudgetLayer {
         self.with(|settings| settings.on_alert = Some(Hook(Arc::new(on_alert))))
     }
 
+    /// Shares the budget with every process that has the same `store`, which comes from the
+    /// `tower-weir-redis` crate. What has been spent then outlasts a restart.
+    pub fn store(self, store: impl FleetStore) -> Self {
+        self.with(|settings| settings.store = Some(Hook(Arc::new(store))))
+    }
+
     /// Every budget that is in use, as it is now, in the order of their names.
     pub fn snapshot(&self) -> Vec<BudgetSnapshot> {
         self.shared.snapshot()
@@ -125,6 +134,13 @@ impl BudgetLayer {
         Self { shared: Arc::new(shared) }
     }
 
+    pub(crate) fn or_store(self, store: &Store) -> Self {
+        match self.shared.settings.store {
+            Some(_) => self,
+            None => self.with(|settings| settings.store = Some(store.clone())),
+        }
+    }
+
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::clone(&self.shared.settings);
         change(&mut settings);
@@ -137,7 +153,7 @@ impl_layer!(BudgetLayer);
 impl Middleware for BudgetLayer {
     async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.shared.keep_published();
-        let hold = match self.shared.hold(call) {
+        let hold = match self.shared.hold(call).await {
             Ok(hold) => hold,
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
@@ -155,7 +171,7 @@ impl Middleware for BudgetLayer {
 
 impl Shared {
     /// `None` for a call that may go, and that costs nothing that we could count.
-    fn hold(&self, call: &Call) -> Result<Option<Hold>, Refusal> {
+    async fn hold(&self, call: &Call) -> Result<Option<Hold>, Refusal> {
         let request = call.summary();
         let uses_tokens = request.model().is_some() || request.input > 0;
         if !uses_tokens && !request.is_stateful {
@@ -164,7 +180,7 @@ impl Shared {
         if let Some(price) = self.price_of(request) {
             let model = request.model().unwrap_or_default();
             let sizes = self.sizes.get(model, || self.clock.now(), |_| Mutex::default());
-            return Hold::take(self.wallet_of(call), (price, sizes), call).map(Some);
+            return Hold::take(self.wallet_of(call), (price, sizes), call).await.map(Some);
         }
         if uses_tokens && !self.settings.allow_unpriced {
             let model = request.model().unwrap_or_default();
@@ -172,7 +188,7 @@ impl Shared {
                 format!("the model {model:?} has no price, so the budget cannot count it");
             return Err(Refusal::new(RefusalKind::Unpriced, message));
         }
-        self.wallet_of(call).hold(0).map(|()| None)
+        self.wallet_of(call).hold(0).await.map(|_| None)
     }
 
     fn price_of(&self, request: &Summary) -> Option<Price> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer};
 
+use crate::fleet::Store;
 use crate::keyed::{DEFAULT_KEYS, KeyFn};
 use crate::quota::{Calendar, OnAlert};
 use crate::setting::{Amount, Count, Expect, Share, Window};
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     pub(super) key: Option<KeyFn>,
     #[serde(skip)]
     pub(super) on_alert: Option<OnAlert>,
+    #[serde(skip)]
+    pub(super) store: Option<Store>,
 }
 
 impl Settings {
@@ -35,6 +38,7 @@ impl Settings {
             max_budgets: DEFAULT_KEYS,
             key: None,
             on_alert: None,
+            store: None,
         }
     }
 

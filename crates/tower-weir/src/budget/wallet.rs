@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::fleet::Member;
 use super::settings::Settings;
 use crate::clock::{Clock, Time};
 use crate::keyed::Idle;
@@ -18,16 +19,38 @@ pub(super) struct Wallet {
     name: Box<str>,
     /// For the user's callback alone.
     key: Box<str>,
-    settings: Arc<Settings>,
-    clock: Clock,
-    state: Mutex<State>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) clock: Clock,
+    pub(super) state: Mutex<State>,
 }
 
 /// Amounts are in billionths.
-struct State {
+pub(super) struct State {
     spent: Period,
-    held: u64,
+    pub(super) held: Held,
     alarm: Alarm,
+    /// Takes the place of `spent` and `alarm`.
+    pub(super) fleet: Option<Box<Member>>,
+}
+
+/// This process's calls in flight.
+#[derive(Default)]
+pub(super) struct Held {
+    pub(super) calls: u64,
+    pub(super) amount: u64,
+}
+
+pub(super) struct Balance {
+    pub(super) spent: u64,
+    pub(super) held: u64,
+    pub(super) resets_in: Duration,
+}
+
+/// An amount that is set aside. Dropping it frees that, and pays `cost`.
+pub(super) struct Aside {
+    wallet: Arc<Wallet>,
+    amount: u64,
+    pub(super) cost: u64,
 }
 
 snapshot! {
@@ -48,39 +71,70 @@ snapshot! {
 
 impl Wallet {
     pub(super) fn new(name: &str, key: Box<str>, settings: Arc<Settings>, clock: Clock) -> Self {
-        let (spent, alarm) =
-            (Period::new(settings.per.clone(), clock), Alarm::new(&settings.alert_at));
-        let state = Mutex::new(State { spent, held: 0, alarm });
+        let state = Mutex::new(State {
+            spent: Period::new(settings.per.clone(), clock),
+            held: Held::default(),
+            alarm: Alarm::new(&settings.alert_at),
+            fleet: Member::new(name, &settings),
+        });
         Self { name: name.into(), key, settings, clock, state }
     }
 
     /// Sets `amount` aside, unless nothing is left. So the last call may run past the limit.
-    pub(super) fn hold(&self, amount: u64) -> Result<(), Refusal> {
-        let (mut state, now, limit) = (self.state.lock(), self.clock.now(), self.settings.nanos());
-        let spent = state.spent.used(now);
-        let (how, wait) = if spent >= limit {
-            ("spent", state.spent.ends(now) - now)
-        } else if spent.saturating_add(state.held) >= limit {
-            ("held by calls in flight", Duration::from_secs(1))
-        } else {
-            state.held = state.held.saturating_add(amount);
-            return Ok(());
-        };
-        let (limit, per) = (Cost::from_nanos(limit), &self.settings.per);
-        let message = format!("the budget of {limit} per {per} for {} is {how}", self.name);
-        Err(Refusal::new(RefusalKind::BudgetExceeded, message).after(wait))
+    pub(super) async fn hold(self: &Arc<Self>, amount: u64) -> Result<Aside, Refusal> {
+        if self.settings.store.is_some() {
+            return Box::pin(self.hold_in_fleet(amount)).await;
+        }
+        let mut state = self.state.lock();
+        let balance = state.balance(self.clock.now());
+        self.decide(&balance, &mut state.held, amount)
     }
 
-    pub(super) fn settle(&self, held: u64, cost: u64) {
+    pub(super) fn decide(
+        self: &Arc<Self>,
+        balance: &Balance,
+        held: &mut Held,
+        amount: u64,
+    ) -> Result<Aside, Refusal> {
+        if balance.spent.saturating_add(balance.held) >= self.settings.nanos() {
+            return Err(self.refusal(balance));
+        }
+        Ok(self.set_aside(held, amount))
+    }
+
+    pub(super) fn set_aside(self: &Arc<Self>, held: &mut Held, amount: u64) -> Aside {
+        *held = Held { calls: held.calls + 1, amount: held.amount.saturating_add(amount) };
+        Aside { wallet: self.clone(), amount, cost: 0 }
+    }
+
+    pub(super) fn refusal(&self, balance: &Balance) -> Refusal {
+        let (how, wait) = match balance.spent >= self.settings.nanos() {
+            true => ("spent", balance.resets_in),
+            false => ("held by calls in flight", Duration::from_secs(1)),
+        };
+        let (limit, per) = (Cost::from_nanos(self.settings.nanos()), &self.settings.per);
+        let message = format!("the budget of {limit} per {per} for {} is {how}", self.name);
+        Refusal::new(RefusalKind::BudgetExceeded, message).after(wait)
+    }
+
+    fn settle(&self, amount: u64, cost: u64) {
         let mut state = self.state.lock();
-        let (now, State { spent, alarm, held: all_held }) = (self.clock.now(), &mut *state);
+        let (now, State { spent, alarm, held, fleet }) = (self.clock.now(), &mut *state);
+        *held = Held { calls: held.calls - 1, amount: held.amount.saturating_sub(amount) };
+        if let Some(member) = fleet {
+            return member.spend(cost, now);
+        }
         let share = |spent: &Period| spent.used(now) as f64 / self.settings.nanos() as f64;
         let before = share(spent);
-        *all_held = all_held.saturating_sub(held);
         spent.add(now, cost);
         let passed: Vec<_> = alarm.passed((before, share(spent)), now..spent.ends(now)).collect();
         drop(state);
-        for threshold in passed {
+        self.raise(passed);
+    }
+
+    /// No lock may be held.
+    pub(super) fn raise(&self, thresholds: Vec<f64>) {
+        for threshold in thresholds {
             let (key, limit) = (self.key.clone(), self.settings.limit.0);
             let alert = Alert { key, unit: "cost", threshold, limit };
             alert.raise(&self.name, self.settings.on_alert.as_ref());
@@ -88,19 +142,37 @@ impl Wallet {
     }
 
     pub(super) fn snapshot(&self) -> BudgetSnapshot {
-        let (state, now) = (self.state.lock(), self.clock.now());
+        let balance = self.state.lock().balance(self.clock.now());
         BudgetSnapshot {
             name: self.name.to_string(),
             limit: Cost::from_nanos(self.settings.nanos()),
-            spent: Cost::from_nanos(state.spent.used(now)),
-            held: Cost::from_nanos(state.held),
-            resets_in_seconds: (state.spent.ends(now) - now).as_secs_f64(),
+            spent: Cost::from_nanos(balance.spent),
+            held: Cost::from_nanos(balance.held),
+            resets_in_seconds: balance.resets_in.as_secs_f64(),
         }
+    }
+}
+
+impl State {
+    fn balance(&mut self, now: Time) -> Balance {
+        let Self { spent, held: Held { amount: held, .. }, fleet, .. } = self;
+        match fleet {
+            Some(member) => member.balance(*held, now),
+            None => {
+                Balance { spent: spent.used(now), held: *held, resets_in: spent.ends(now) - now }
+            }
+        }
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        self.wallet.settle(self.amount, self.cost);
     }
 }
 
 impl Idle for Wallet {
     fn idle_since(&self, now: Time) -> Option<Time> {
-        (self.state.lock().spent.used(now) == 0).then_some(Time::ZERO)
+        (self.state.lock().balance(now).spent == 0).then_some(Time::ZERO)
     }
 }

@@ -123,6 +123,13 @@ impl CacheLayer {
         Self { settings, store: Arc::new(store) }
     }
 
+    pub(crate) fn or_store(self, store: &Hook<dyn DynStore>) -> Self {
+        match self.settings.store {
+            Some(_) => self,
+            None => self.with(|settings| settings.store = Some(store.clone())),
+        }
+    }
+
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(&mut self.settings);
         Self::from_settings(self.settings)

@@ -87,7 +87,7 @@ impl std::fmt::Display for Calendar {
 
 #[derive(Debug)]
 pub(crate) struct Period {
-    calendar: Calendar,
+    pub(crate) calendar: Calendar,
     clock: Clock,
     /// When the first amount of this period was added.
     began: Time,

@@ -22,7 +22,7 @@ pub(super) struct Account {
     /// For whoever holds the lock to raise, once they have let go of it.
     pub(super) alerts: Vec<Alert>,
     alert_at: Vec<Share>,
-    clock: Clock,
+    pub(super) clock: Clock,
 }
 
 /// What an account needs to know of a call, to book it and to settle it.
@@ -36,6 +36,11 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn load(&self, unit: Unit) -> Load {
         Load::of(&self.forecast, unit, self.charge, self.at)
+    }
+
+    /// The same call under other limits, which may have a charge rule of their own.
+    pub(super) fn under(&self, limits: &Limits) -> Self {
+        Self { charge: limits.charge.unwrap_or(self.charge), ..*self }
     }
 }
 

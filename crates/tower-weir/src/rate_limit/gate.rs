@@ -12,9 +12,9 @@ use crate::quota::{Alarm, Alert, Bucket, Calendar, Counter, MAX_TRANSIT, Pacer, 
 use crate::setting::Share;
 
 /// Standard deviations of room for the error of the inputs, which the provider checks at once.
-const INPUT_SAFETY: f64 = 3.0;
+pub(super) const INPUT_SAFETY: f64 = 3.0;
 /// And for the outputs, whose excess the next calls can still make up for.
-const OUTPUT_SAFETY: f64 = 2.0;
+pub(super) const OUTPUT_SAFETY: f64 = 2.0;
 
 #[derive(Debug)]
 pub(super) struct Gate {
@@ -32,7 +32,7 @@ pub(super) struct Gate {
     pub(super) began: Time,
     /// Set if the provider, and not the user, stated this quota.
     pub(super) announced: Option<Box<Announced>>,
-    even_flow: Option<Pacer>,
+    pub(super) even_flow: Option<Pacer>,
     alarm: Alarm,
 }
 

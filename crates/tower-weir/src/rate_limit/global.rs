@@ -23,6 +23,9 @@ pub(super) struct Global {
     state: Mutex<State>,
 }
 
+/// A call's rank, and where its own lane stands in the line.
+type Turn = (Rank, Option<Rank>);
+
 struct State {
     account: Account,
     /// The first call of each lane that waits for nothing else, and how to wake that lane.
@@ -30,6 +33,17 @@ struct State {
 }
 
 impl State {
+    /// The call as it would be booked here, unless it must wait.
+    fn check(&self, entry: &Entry, moment: &Moment, (rank, place): Turn) -> Result<Entry, Opening> {
+        let entry = entry.under(&self.account.limits);
+        let opening = self.account.opening(&entry, moment);
+        if self.line.range(..rank).any(|(&other, _)| Some(other) != place) {
+            let cause = if opening.likely > entry.at { opening.cause } else { Cause::Queue };
+            return Err(Opening { likely: ON_CHANGE, cause, ..opening });
+        }
+        if opening.likely > entry.at { Err(opening) } else { Ok(entry) }
+    }
+
     fn wake_first(&self) {
         if let Some(lane) = self.line.values().next() {
             lane.notify_one();
@@ -59,27 +73,27 @@ impl Global {
         self.is_limited().then(|| read(&self.state.lock().account))
     }
 
-    /// Books a call unless another lane is ahead of it. `place` is where its own lane stands.
+    /// Whether [`Self::book`] would book the call.
+    pub(super) fn check(&self, entry: &Entry, moment: &Moment, turn: Turn) -> Result<(), Opening> {
+        if !self.is_limited() {
+            return Ok(());
+        }
+        self.state.lock().check(entry, moment, turn).map(drop)
+    }
+
+    /// Books a call unless another lane is ahead of it.
     pub(super) fn book(
         &self,
         entry: &Entry,
         moment: &Moment,
-        (rank, place): (Rank, Option<Rank>),
+        turn: Turn,
     ) -> Result<Option<Charge>, Opening> {
         if !self.is_limited() {
             return Ok(None);
         }
-        let State { account, line } = &mut *self.state.lock();
-        let entry = Entry { charge: account.limits.charge.unwrap_or(entry.charge), ..*entry };
-        let opening = account.opening(&entry, moment);
-        if line.range(..rank).any(|(&other, _)| Some(other) != place) {
-            let cause = if opening.likely > entry.at { opening.cause } else { Cause::Queue };
-            return Err(Opening { likely: ON_CHANGE, cause, ..opening });
-        }
-        if opening.likely > entry.at {
-            return Err(opening);
-        }
-        account.book(&entry);
+        let mut state = self.state.lock();
+        let entry = state.check(entry, moment, turn)?;
+        state.account.book(&entry);
         Ok(Some(entry.charge))
     }
 
@@ -100,6 +114,10 @@ impl Global {
         }
         state.line.extend(to.map(|rank| (rank, lane.clone())));
         state.wake_first();
+    }
+
+    pub(super) fn add_alerts(&self, alerts: Vec<Alert>) {
+        self.state.lock().account.alerts.extend(alerts);
     }
 
     pub(super) fn take_alerts(&self) -> Vec<Alert> {

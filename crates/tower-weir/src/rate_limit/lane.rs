@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::account::{Account, Entry};
+use super::fleet::Member;
+use super::gate::Moment;
 use super::learn::Brake;
 use super::ledger::{Booking, End, Ledger};
 use super::limiter::Common;
@@ -46,7 +48,8 @@ pub(super) struct State {
     pub(super) ledger: Ledger,
     pub(super) queue: Queue,
     /// Where the lane stands in the line for the global limits.
-    place: Option<Rank>,
+    pub(super) place: Option<Rank>,
+    pub(super) fleet: Option<Box<Member>>,
     has_driver: bool,
     last_used: Time,
 }
@@ -57,15 +60,27 @@ pub(super) struct Blocked {
     is_global: bool,
 }
 
+impl Blocked {
+    pub(super) fn by(opening: Opening) -> Self {
+        Self { opening, is_global: false }
+    }
+
+    pub(super) fn globally(opening: Opening) -> Self {
+        Self { opening, is_global: true }
+    }
+}
+
 impl Lane {
     pub(super) fn new(names: Names, host: &'static Host, common: Arc<Common>) -> Self {
         let Common { settings, clock, global, tables, .. } = &*common;
         let limits = tables.lock().limits_of(names.model.as_deref());
         let is_blind = limits.is_empty() && !global.is_limited();
         let brake = (!settings.is_inbound).then(|| Brake::new(is_blind, host.is_paced));
-        let ledger = Ledger::new(Account::new(limits, &settings.alert_at, *clock), brake, host);
+        let ledger = Ledger::new(Account::new(limits, settings.own_alerts(), *clock), brake, host);
         let (queue, last_used) = (Queue::default(), clock.now());
-        let state = Mutex::new(State { ledger, queue, place: None, has_driver: false, last_used });
+        let fleet = Member::new(&names.lane, settings);
+        let state =
+            Mutex::new(State { ledger, queue, place: None, fleet, has_driver: false, last_used });
         Self { names, common, is_proven: false.into(), state, on_change: Arc::default() }
     }
 
@@ -139,13 +154,28 @@ impl Lane {
         let moment = state.ledger.moment(&entry, self.common.settings.share_for(rank.priority()));
         let mut opening = state.ledger.opening(&entry, &moment, rank.attempts);
         if opening.likely <= now && state.queue.first().is_some_and(|first| first < rank) {
-            opening = Opening::perhaps(ON_CHANGE, Cause::Queue);
+            let is_asking = state.fleet.as_ref().is_some_and(|member| member.is_asking());
+            opening =
+                Opening::perhaps(ON_CHANGE, if is_asking { Cause::Store } else { Cause::Queue });
         }
         if opening.likely > now {
-            return Err(Blocked { opening, is_global: false });
+            return Err(Blocked::by(opening));
         }
-        let global = self.common.global.book(&entry, &moment, (rank, state.place));
-        let global = global.map_err(|opening| Blocked { opening, is_global: true })?;
+        match state.fleet {
+            None => self.book(state, (entry, &moment), rank),
+            Some(_) => self.admit_in_fleet(state, (entry, &moment), rank),
+        }
+    }
+
+    /// Books a call that the lane has room for, if the global limits have too.
+    pub(super) fn book(
+        &self,
+        state: &mut State,
+        (entry, moment): (Entry, &Moment),
+        rank: Rank,
+    ) -> Result<Booking, Blocked> {
+        let global = self.common.global.book(&entry, moment, (rank, state.place));
+        let global = global.map_err(Blocked::globally)?;
         let mut booking = state.ledger.book(entry);
         booking.global = global;
         Ok(booking)
@@ -163,10 +193,14 @@ impl Lane {
         if let Some(charge) = booking.global {
             self.common.global.settle(&Entry { charge, ..booking.entry }, spent, now);
         }
+        if let Some(member) = &mut state.fleet {
+            self.settle_in_fleet(member, booking, spent, now);
+        }
     }
 
     /// Sees to it that a task lets the queue out, now that the call of this rank is in it.
     pub(super) fn drive(self: &Arc<Self>, rank: Rank) {
+        self.keep_linked();
         let mut state = self.state.lock();
         let has_driver = std::mem::replace(&mut state.has_driver, true);
         let is_first = state.queue.first().is_none_or(|first| first >= rank);
@@ -192,7 +226,9 @@ impl Lane {
             };
             match self.admit(state, &waiter.request, rank, now) {
                 Ok(booking) => waiter.decide(Ok(booking)),
-                Err(Blocked { opening, .. }) if is_hopeless(waiter.latest, &opening, now) => {
+                Err(Blocked { opening, .. })
+                    if !opening.is_pending() && is_hopeless(waiter.latest, &opening, now) =>
+                {
                     waiter.decide(Err(opening.refusal(&self.names.lane, now)));
                 }
                 Err(Blocked { opening, is_global }) => {

@@ -12,6 +12,8 @@ use super::limits::{Algorithm, Limits, Quota, limit_setters};
 use super::settings::{Pool, Reserve, Settings};
 use super::snapshot::LaneSnapshot;
 use crate::call::Priority;
+use crate::fleet::Store;
+use crate::fleet::seam::FleetStore;
 use crate::keyed;
 use crate::provider::Charge;
 use crate::quota::{Alert, DailyReset};
@@ -148,6 +150,12 @@ impl RateLimitLayer {
         self.with(|settings| settings.on_alert = Some(Hook(Arc::new(on_alert))))
     }
 
+    /// Shares the limits with every process that has the same `store`, which comes from the
+    /// `tower-weir-redis` crate.
+    pub fn store(self, store: impl FleetStore) -> Self {
+        self.with(|settings| settings.store = Some(Hook(Arc::new(store))))
+    }
+
     /// Replaces the limits of each lane while running. What has been spent still counts.
     pub fn set_limits(&self, limits: Limits) {
         self.limiter.configure(|tables| tables.general = limits);
@@ -173,6 +181,13 @@ impl RateLimitLayer {
 
     pub(crate) fn from_settings(settings: Settings) -> Self {
         Self { limiter: Arc::new(Limiter::new(settings)) }
+    }
+
+    pub(crate) fn or_store(self, store: &Store) -> Self {
+        match self.limiter.common.settings.store {
+            Some(_) => self,
+            None => self.with(|settings| settings.store = Some(store.clone())),
+        }
     }
 
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::account::{Account, Entry};
+use super::fleet::Ticket;
 use super::gate::Moment;
 use super::learn::{self, Brake, Own, Throttle};
 use super::limits::MINUTE;
@@ -22,6 +23,8 @@ pub(super) struct Ledger {
     /// Absent where the service below is the user's own.
     pub(super) brake: Option<Brake>,
     pub(super) host: &'static Host,
+    /// For each unit, what the rest of the fleet has spent of the announced quota.
+    pub(super) peers: [u64; 4],
     sizes: Sizes,
     /// The longest recent wait for a response's head, which no call's way there can exceed.
     transit: Option<Duration>,
@@ -35,6 +38,14 @@ pub(super) struct Booking {
     pub(super) global: Option<crate::provider::Charge>,
     /// For each unit, what we had spent of the announced quota by then.
     own: [Own; 4],
+    pub(super) ticket: Option<Ticket>,
+}
+
+impl Booking {
+    /// The call as the lane has booked it, and then as the global account has, if it has.
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry> {
+        std::iter::once(self.entry).chain(self.global.map(|charge| Entry { charge, ..self.entry }))
+    }
 }
 
 /// What a response has told so far.
@@ -56,7 +67,7 @@ pub(super) enum End<'a> {
 impl Ledger {
     pub(super) fn new(account: Account, brake: Option<Brake>, host: &'static Host) -> Self {
         let transit = brake.is_none().then_some(Duration::ZERO);
-        Self { account, brake, host, sizes: Sizes::default(), transit }
+        Self { account, brake, host, peers: [u64::MAX; _], sizes: Sizes::default(), transit }
     }
 
     /// What the request would be booked as now.
@@ -89,18 +100,20 @@ impl Ledger {
             let unit = gate.quota.unit;
             own[unit as usize] = Own::of(gate, self.account.flying(unit), entry.at);
         }
-        Booking { entry, global: None, own }
+        Booking { entry, global: None, own, ticket: None }
     }
 
     /// The head of a response has come.
     pub(super) fn answer(&mut self, booking: &Booking, answer: &Answer, now: Time) {
         let Some(brake) = &mut self.brake else { return };
-        let Booking { entry, own, .. } = booking;
+        let Booking { entry, own, ticket, .. } = booking;
         // An exhausted quota may be one credential's alone.
         let readings = answer.readings.iter().flatten();
         let readings = readings.filter(|_| answer.verdict != Verdict::QuotaExhausted);
         for reading in readings.clone() {
-            learn::follow(&mut self.account, reading, (own[reading.unit as usize], entry.at), now);
+            let unit = reading.unit as usize;
+            let peers = ticket.map_or(0, |ticket| ticket.peers[unit].max(self.peers[unit]));
+            learn::follow(&mut self.account, reading, (own[unit], entry.at), peers, now);
         }
         let took = now.saturating_sub(entry.at).min(MAX_TRANSIT);
         self.transit = Some(self.transit.map_or(took, |old| took.max(old - old / 64)));

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 
 use super::account::Account;
+use super::fleet::Fallback;
 use super::global::Global;
 use super::lane::{Lane, Names};
 use super::queue::Room;
@@ -34,6 +35,8 @@ pub(super) struct Common {
     pub(super) settings: Settings,
     pub(super) tables: Mutex<Tables>,
     pub(super) global: Global,
+    /// For the global limits.
+    pub(super) fallback: Mutex<Fallback>,
     pub(super) room: Room,
     /// Numbers the calls that have had to wait.
     pub(super) arrivals: AtomicU64,
@@ -54,9 +57,11 @@ impl Limiter {
             backlog: Backlog::new(settings.max_queue_bytes.unwrap_or(backlog::DEFAULT_BYTES)),
         };
         let lanes = Keyed::new(settings.max_lanes.unwrap_or(DEFAULT_KEYS));
-        let global = Global::new(Account::new(settings.global.clone(), &settings.alert_at, clock));
+        let global =
+            Global::new(Account::new(settings.global.clone(), settings.own_alerts(), clock));
         let tables = Mutex::new(Tables::new(&settings));
-        let common = Common { settings, tables, global, room, arrivals: 0.into(), clock };
+        let (fallback, arrivals) = Default::default();
+        let common = Common { settings, tables, global, fallback, room, arrivals, clock };
         Self { common: Arc::new(common), lanes, pools, publisher: Publisher::default() }
     }
 

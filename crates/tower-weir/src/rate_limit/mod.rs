@@ -4,6 +4,7 @@
 //! is in the lane's `Ledger`: an `Account` of `Gate`s, one for each quota, and what `learn` finds.
 
 mod account;
+mod fleet;
 mod gate;
 mod global;
 mod lane;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::limits::Quota;
 use crate::clock::Time;
+use crate::fleet::Link;
 use crate::reply::{Refusal, RefusalKind};
 
 /// Not before some call in flight has been answered or has ended.
@@ -26,6 +27,9 @@ pub(super) enum Cause {
     Throttled,
     FirstAnswer,
     Queue,
+    /// The shared store has yet to answer.
+    Store,
+    StoreDown,
 }
 
 impl Opening {
@@ -45,7 +49,15 @@ impl Opening {
         Self { earliest: self.earliest.max(other.earliest), ..later }
     }
 
+    /// True if it is not known yet whether the call must wait at all.
+    pub(super) fn is_pending(&self) -> bool {
+        matches!(self.cause, Cause::Store)
+    }
+
     pub(super) fn refusal(&self, lane: &str, now: Time) -> Refusal {
+        if let Cause::StoreDown = self.cause {
+            return Link::refusal();
+        }
         let wait = match self.likely {
             ON_CHANGE => self.earliest.saturating_sub(now).max(Duration::from_secs(1)),
             time => time.saturating_sub(now),
@@ -63,6 +75,7 @@ impl fmt::Display for Cause {
             Self::Throttled => f.write_str("the provider has asked to slow down"),
             Self::FirstAnswer => f.write_str("its limits are not known yet"),
             Self::Queue => f.write_str("other calls are ahead of it"),
+            Self::Store | Self::StoreDown => f.write_str("the shared store has not answered"),
         }
     }
 }

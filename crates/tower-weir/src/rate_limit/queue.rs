@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::ledger::Booking;
-use super::opening::Opening;
+use super::opening::{Cause, Opening};
 use crate::backlog::{Backlog, Place};
 use crate::call::{Call, Priority};
 use crate::clock::Time;
@@ -62,7 +62,8 @@ impl Waiter {
 
 /// True if a call that waits until `latest` cannot get through.
 pub(super) fn is_hopeless(latest: Option<Time>, opening: &Opening, now: Time) -> bool {
-    latest.is_some_and(|latest| latest <= now)
+    matches!(opening.cause, Cause::StoreDown)
+        || latest.is_some_and(|latest| latest <= now)
         || opening.earliest > latest.unwrap_or(now + LONGEST_SHUT)
 }
 

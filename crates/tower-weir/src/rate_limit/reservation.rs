@@ -21,6 +21,7 @@ pub(super) struct Reservation {
 
 impl Reservation {
     pub(super) fn new(lane: Arc<Lane>, booking: Booking, call: &Call) -> Self {
+        lane.keep_linked();
         let (request, journey) = (call.summary().clone(), call.journey.clone());
         Self { lane, booking: Some(booking), request, admitted: journey.mark(), journey }
     }

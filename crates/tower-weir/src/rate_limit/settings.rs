@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::limits::{Algorithm, Limits, limit_table};
 use crate::call::Priority;
+use crate::fleet::Store;
 use crate::keyed::KeyFn;
 use crate::quota::OnAlert;
 use crate::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
@@ -25,6 +26,8 @@ limit_table! {
         pub(super) on_alert: Option<OnAlert>,
         #[serde(skip)]
         pub(super) key: Option<KeyFn>,
+        #[serde(skip)]
+        pub(super) store: Option<Store>,
         /// The service below is the user's own, so there is nothing to learn from its answers.
         #[serde(skip)]
         pub(super) is_inbound: bool,
@@ -46,6 +49,11 @@ pub(super) struct Reserve {
 }
 
 impl Settings {
+    /// The thresholds on this process's own count. In a fleet, they are on the shared one.
+    pub(super) fn own_alerts(&self) -> &[Share] {
+        if self.store.is_some() { &[] } else { &self.alert_at }
+    }
+
     /// The share of each quota that a call may use.
     pub(super) fn share_for(&self, priority: Priority) -> f64 {
         let reserve = self.reserve.filter(|reserve| priority < reserve.priority);

@@ -43,6 +43,8 @@ struct Wait<'a> {
     since: Time,
     /// When the call's `max_wait` is over.
     latest: Option<Time>,
+    /// That, or later while it waits only for the shared store to answer.
+    waits_until: Option<Time>,
     decision: Option<oneshot::Receiver<Decision>>,
 }
 
@@ -55,7 +57,7 @@ impl<'a> Wait<'a> {
         let max_wait = common.settings.max_wait.map(|wait| wait.get()).into_iter();
         let max_wait = max_wait.chain(call.max_wait).min();
         let latest = max_wait.map(|wait| since + wait.saturating_sub(call.waited));
-        Self { lane, call, rank, since, latest, decision: None }
+        Self { lane, call, rank, since, latest, waits_until: latest, decision: None }
     }
 
     async fn run(mut self) -> Decision {
@@ -86,7 +88,10 @@ impl<'a> Wait<'a> {
             Err(blocked) => blocked.opening,
         };
         let earliest = lane.common.clock.instant_of(opening.earliest.max(now));
-        if is_hopeless(latest, &opening, now) || call.is_due_by(earliest) {
+        let asking = state.fleet.as_ref().filter(|_| opening.is_pending());
+        let answered_by = asking.map_or(Time::ZERO, |member| self.since + member.patience());
+        self.waits_until = latest.map(|latest| latest.max(answered_by));
+        if is_hopeless(self.waits_until, &opening, now) || call.is_due_by(earliest) {
             return Err(opening.refusal(&lane.names.lane, now));
         }
         let request = (call.summary().clone(), call.body_len());
@@ -121,7 +126,7 @@ impl<'a> Wait<'a> {
     }
 
     fn due(&self) -> Option<Instant> {
-        let latest = self.latest.map(|latest| self.lane.common.clock.instant_of(latest));
+        let latest = self.waits_until.map(|latest| self.lane.common.clock.instant_of(latest));
         latest.into_iter().chain(self.call.deadline()).min()
     }
 

@@ -77,6 +77,7 @@ impl WeirLayer {
             circuit_breaker: CircuitBreakerLayer::from_settings(config.circuit_breaker),
             rate_limit: RateLimitLayer::from_settings(config.limit),
             timeout: TimeoutLayer::from_settings(config.timeout),
+            store: None,
         })
     }
 }

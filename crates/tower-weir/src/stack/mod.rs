@@ -4,7 +4,12 @@ mod config;
 
 pub use config::Config;
 
+use std::sync::Arc;
+
+use crate::fleet::{self, seam::FleetStore};
 use crate::service::{Chain, Fault, impl_layer};
+use crate::setting::Hook;
+use crate::store::{CacheStore, DynStore};
 use crate::telemetry::snapshot;
 use crate::{
     BatchLayer, BudgetLayer, BudgetSnapshot, CacheLayer, CircuitBreakerLayer, CircuitSnapshot,
@@ -49,6 +54,7 @@ pub struct WeirLayer {
     circuit_breaker: CircuitBreakerLayer,
     rate_limit: RateLimitLayer,
     timeout: TimeoutLayer,
+    store: Option<(fleet::Store, Hook<dyn DynStore>)>,
 }
 
 snapshot! {
@@ -69,7 +75,7 @@ macro_rules! parts {
     ($($with:ident, $name:ident: $layer:ident => $view:ty = $show:path;)*) => {$(
         #[doc = concat!("Sets the [`", stringify!($layer), "`].")]
         pub fn $with(self, layer: $layer) -> Self {
-            Self { $name: layer.into(), ..self }
+            Self { $name: layer.into(), ..self }.shared()
         }
 
         #[doc = concat!("The [`", stringify!($layer), "`], to read or to build on.")]
@@ -98,6 +104,27 @@ impl WeirLayer {
         with_circuit_breaker, circuit_breaker: CircuitBreakerLayer => &CircuitBreakerLayer = std::convert::identity;
         with_rate_limit, rate_limit: RateLimitLayer => &RateLimitLayer = std::convert::identity;
         with_timeout, timeout: TimeoutLayer => &TimeoutLayer = std::convert::identity;
+    }
+
+    /// Shares the limits, the budget and the cache with every process that has the same `store`,
+    /// which comes from the `tower-weir-redis` crate.
+    ///
+    /// It goes to each of those layers, set before or after, that has no store yet. Like any builder
+    /// method, that parts the layer from its earlier clones: [`rate_limit`](Self::rate_limit) and
+    /// the like give the one in use.
+    pub fn with_store(self, store: impl FleetStore + CacheStore) -> Self {
+        let store = Arc::new(store);
+        Self { store: Some((Hook(store.clone()), Hook(store))), ..self }.shared()
+    }
+
+    fn shared(self) -> Self {
+        let Some((counts, answers)) = &self.store else { return self };
+        Self {
+            cache: self.cache.map(|layer| layer.or_store(answers)),
+            budget: self.budget.map(|layer| layer.or_store(counts)),
+            rate_limit: self.rate_limit.or_store(counts),
+            ..self
+        }
     }
 
     /// The lanes, circuits, budgets and totals as they are now.

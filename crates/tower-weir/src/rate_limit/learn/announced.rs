@@ -62,11 +62,13 @@ impl Own {
     }
 }
 
-/// Adopts the reading that came with the answer to a call that was `booked` then.
+/// Adopts the reading that came with the answer to a call that was `booked` then. `peers` is
+/// what the rest of our fleet has spent.
 pub(in crate::rate_limit) fn follow(
     account: &mut Account,
     reading: &QuotaReading,
     (own, booked): (Own, Time),
+    peers: u64,
     now: Time,
 ) {
     let (unit, flying) = (reading.unit, account.flying(reading.unit));
@@ -101,7 +103,7 @@ pub(in crate::rate_limit) fn follow(
         _ => 0,
     };
     let spent = reading.remaining.map_or(0, |remaining| reading.limit - remaining);
-    let foreign = spent as f64 - alongside as f64 - f64::from(own.earlier);
+    let foreign = spent.saturating_sub(peers) as f64 - alongside as f64 - f64::from(own.earlier);
     let is_real = foreign > NOISE * quota.amount as f64 + f64::from(own.doubt);
     announced.note(quota, if is_real { foreign } else { 0.0 }, now);
     gate.announced = Some(announced);
@@ -133,7 +135,7 @@ impl Announced {
         (self.read_at, self.probe_at) = (now, now + memory(quota));
     }
 
-    fn foreign(&self) -> f64 {
+    pub(in crate::rate_limit) fn foreign(&self) -> f64 {
         self.peaks.into_iter().fold(0.0, f64::max)
     }
 

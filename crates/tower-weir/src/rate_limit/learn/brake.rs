@@ -94,7 +94,10 @@ impl Brake {
             (self.episode, self.strikes) = (Some(now), (self.strikes + 1).min(5));
         }
         let pause = throttle.hint.unwrap_or(FIRST_PAUSE * (1 << self.strikes.saturating_sub(1)));
-        let until = now + pause.clamp(Duration::from_millis(1), DAY);
+        self.pause(now + pause.clamp(Duration::from_millis(1), DAY));
+    }
+
+    pub(in crate::rate_limit) fn pause(&mut self, until: Time) {
         if until > self.paused_until {
             (self.paused_until, self.ramp) = (until, Ramp::after_pause(until));
         }

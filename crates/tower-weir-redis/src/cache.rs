@@ -1,0 +1,117 @@
+//! Cached answers, and the leases under which one process fetches each.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use redis::{AsyncCommands, Script};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tower_weir::__fleet::LEASE;
+use tower_weir::{CacheStore, Identity, Lease};
+
+use crate::RedisStore;
+use crate::server::{Server, Traffic, unique};
+
+/// The waits, in milliseconds, between looks at a lease that another process has. After the last,
+/// the cache looks for the answer and asks again.
+const LOOKS: [u64; 8] = [10, 20, 40, 80, 100, 100, 100, 100];
+/// A write gets the deadline once more for each so many bytes. No call waits for it.
+const BYTES_PER_TIMEOUT: usize = 1 << 20;
+
+static TAKE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/lease.lua")));
+
+/// This process's bids, so that its calls for one answer ask Redis once.
+pub(crate) type Leases = Mutex<HashMap<Identity, Weak<Bid>>>;
+
+/// A bid for a lease. If it wins, the lease is held until it is dropped.
+pub(crate) struct Bid {
+    has_won: watch::Receiver<Option<bool>>,
+    /// Its task sees this close.
+    _is_wanted: oneshot::Sender<()>,
+}
+
+impl CacheStore for RedisStore {
+    async fn get(&self, key: Identity) -> Option<Bytes> {
+        let (server, key) = (&self.server, self.server.keys.answer(key));
+        let get = server.run(Traffic::Answers, server.settings.timeout, async |mut connection| {
+            match connection.get(key).await {
+                Err(error) if error.code() == Some("WRONGTYPE") => Ok(None),
+                entry => entry,
+            }
+        });
+        get.await?
+    }
+
+    async fn put(&self, key: Identity, entry: Bytes, ttl: Duration) {
+        let (server, key) = (&self.server, self.server.keys.answer(key));
+        let deadline = server.settings.timeout * (1 + entry.len() / BYTES_PER_TIMEOUT) as u32;
+        let put = server.run(Traffic::Answers, deadline, async |mut connection| {
+            connection.pset_ex::<_, _, ()>(key, &entry[..], ttl.as_millis().max(1) as u64).await
+        });
+        put.await;
+    }
+
+    async fn lease(&self, key: Identity) -> Option<Lease> {
+        let bid = self.bid(key);
+        let has_won = *bid.has_won.clone().wait_for(Option::is_some).await.ok()?;
+        has_won?.then(|| Lease::new(bid))
+    }
+}
+
+impl RedisStore {
+    fn bid(&self, key: Identity) -> Arc<Bid> {
+        let mut leases = self.leases.lock();
+        let open = leases.get(&key).and_then(Weak::upgrade);
+        if let Some(bid) = open.filter(|bid| *bid.has_won.borrow() != Some(false)) {
+            return bid;
+        }
+        let ((tell, has_won), (_is_wanted, dropped)) = (watch::channel(None), oneshot::channel());
+        let bid = Arc::new(Bid { has_won, _is_wanted });
+        let (store, this) = (self.clone(), Arc::downgrade(&bid));
+        leases.insert(key, this.clone());
+        tokio::spawn(async move {
+            hold(&store.server, &store.server.keys.lease(key), tell, dropped).await;
+            let mut leases = store.leases.lock();
+            if leases.get(&key).is_some_and(|bid| bid.ptr_eq(&this)) {
+                leases.remove(&key);
+            }
+        });
+        bid
+    }
+}
+
+/// Takes a lease and renews it until its bid is dropped, or else waits a while for it to end.
+async fn hold(
+    server: &Server,
+    key: &str,
+    tell: watch::Sender<Option<bool>>,
+    mut dropped: oneshot::Receiver<()>,
+) {
+    let (holder, deadline) = (&unique(), server.settings.timeout);
+    let take = |time: Duration| {
+        server.run(Traffic::Answers, deadline, async move |mut connection| {
+            let mut script = TAKE.key(key);
+            script.arg(holder).arg(time.as_millis() as u64).invoke_async(&mut connection).await
+        })
+    };
+    // While Redis is down, every process fetches for itself.
+    if take(LEASE).await != Some(false) {
+        tell.send_replace(Some(true));
+        while timeout(LEASE / 3, &mut dropped).await.is_err() {
+            take(LEASE).await;
+        }
+        take(Duration::ZERO).await;
+        return;
+    }
+    for wait in LOOKS {
+        sleep(Duration::from_millis(wait)).await;
+        let is_held = server.run(Traffic::Answers, deadline, async |mut it| it.exists(key).await);
+        if is_held.await != Some(true) {
+            break;
+        }
+    }
+    tell.send_replace(Some(false));
+}

@@ -1,0 +1,49 @@
+//! Limits and budgets. `lua/exchange.lua` does the work.
+
+use std::io;
+use std::sync::LazyLock;
+
+use futures_util::future::BoxFuture;
+use redis::Script;
+use tokio::time::Instant;
+use tower_weir::__fleet::{Answer, Exchange, FleetStore, Health, LEASE, Millis, TICK};
+
+use crate::server::Traffic;
+use crate::{RedisStore, WhenDown};
+
+static EXCHANGE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        include_str!("lua/counters.lua"),
+        include_str!("lua/record.lua"),
+        include_str!("lua/exchange.lua"),
+    ))
+});
+
+#[doc(hidden)]
+impl FleetStore for RedisStore {
+    fn exchange<'a>(&'a self, exchange: &'a Exchange) -> BoxFuture<'a, Option<Answer>> {
+        let server = &self.server;
+        Box::pin(server.run(Traffic::Counts, server.settings.timeout, async |mut connection| {
+            let mut script = EXCHANGE.key(server.keys.scopes(&exchange.scopes));
+            script.arg(rmp_serde::to_vec_named(exchange).map_err(io::Error::other)?);
+            script.arg(LEASE.as_millis() as u64).arg(TICK.as_millis() as u64);
+            let answer: Vec<u8> = script.invoke_async(&mut connection).await?;
+            Ok(rmp_serde::from_slice(&answer).map_err(io::Error::other)?)
+        }))
+    }
+
+    fn health(&self) -> Health {
+        let (condition, settings) = (self.server.condition.lock(), &self.server.settings);
+        Health {
+            phase: condition.phase(Instant::now()),
+            outages: condition.outages,
+            processes: condition.processes(),
+            refuses: settings.when_down == WhenDown::Refuse,
+            timeout: settings.timeout,
+        }
+    }
+
+    fn now(&self) -> Millis {
+        self.server.condition.lock().time(Instant::now())
+    }
+}

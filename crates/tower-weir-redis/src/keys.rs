@@ -1,0 +1,48 @@
+//! The names of the keys. They are part of the stored format, which `docs/fleet.md` describes.
+
+use tower_weir::__fleet::{Kind, Scope};
+use tower_weir::Identity;
+
+pub(crate) struct Keys {
+    /// The prefix, and the version of the format.
+    start: String,
+}
+
+impl Keys {
+    pub(crate) fn new(prefix: &str) -> Self {
+        Self { start: format!("{prefix}:v1") }
+    }
+
+    pub(crate) fn processes(&self) -> String {
+        format!("{}:processes", self.start)
+    }
+
+    pub(crate) fn answer(&self, key: Identity) -> String {
+        format!("{}:answer:{{{key}}}", self.start)
+    }
+
+    pub(crate) fn lease(&self, key: Identity) -> String {
+        format!("{}:lease:{{{key}}}", self.start)
+    }
+
+    /// The keys of one exchange. They have the hash tag of the last, so that they share a slot.
+    pub(crate) fn scopes(&self, scopes: &[Scope]) -> Vec<String> {
+        let tag = scopes.last().map(digest).unwrap_or_default();
+        let key = |(index, scope): (usize, &Scope)| {
+            let kind = match scope.kind {
+                Kind::Lane => "lane",
+                Kind::Global => "global",
+                Kind::Budget => "budget",
+            };
+            match index + 1 == scopes.len() {
+                true => format!("{}:{kind}:{{{tag}}}", self.start),
+                false => format!("{}:{kind}:{{{tag}}}:{}", self.start, digest(scope)),
+            }
+        };
+        scopes.iter().enumerate().map(key).collect()
+    }
+}
+
+fn digest(scope: &Scope) -> String {
+    blake3::hash(scope.name.as_bytes()).to_hex()[..32].into()
+}

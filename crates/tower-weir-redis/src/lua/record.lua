@@ -1,0 +1,156 @@
+-- The record of one scope: a hash with its `head`, a field `c:ID` for each counter, and a field
+-- `m:ID` for each member. All are MessagePack.
+
+local exchange, LEASE, TICK = cmsgpack.unpack(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local MEMBER = 'm:' .. exchange.member
+
+-- The places in a weight.
+local UPFRONT, UPFRONT_VARIANCE, FIRM, EXPECTED, VARIANCE, RATE, RATE_BY_START, CEILING =
+  1, 2, 3, 4, 5, 6, 7, 8
+local WEIGHTLESS = { 0, 0, 0, 0, 0, 0, 0, 0 }
+
+---@class Holds Calls in flight.
+---@field calls integer
+---@field held table<string, number[]> Their weight on each counter.
+
+---@class Member: Holds
+---@field number integer Of its last exchange.
+---@field expires number
+
+---@class Place A member's place in line.
+---@field priority integer
+---@field turn number
+---@field backlog integer
+---@field sizes table<string, number> Of its first call, on each counter.
+---@field expires number
+
+---@class Head: Holds
+---@field born number
+---@field at number The time of the last exchange, which no later one goes back behind.
+---@field expires number
+---@field swept number
+---@field paused_until number
+---@field line table<string, Place>
+
+---@class Record
+---@field key string
+---@field scope table The member's report.
+---@field head Head
+---@field member Member
+---@field counters Counter[]
+
+---@param packed string|false
+---@param field string One that it must have.
+---@return table? value Nothing for what is damaged.
+local function decode(packed, field)
+  local is_whole, value = pcall(cmsgpack.unpack, packed or '')
+  return is_whole and type(value) == 'table' and type(value[field]) == 'number' and value or nil
+end
+
+---@param sum number[]?
+---@param weight number[]
+---@param sign 1|-1
+---@return number[]
+local function plus(sum, weight, sign)
+  local result = {}
+  for place, old in ipairs(sum or WEIGHTLESS) do
+    result[place] = max(0, old + sign * weight[place])
+  end
+  return result
+end
+
+---@param sum Holds
+---@param holds Holds
+---@param sign 1|-1
+local function add_holds(sum, holds, sign)
+  sum.calls = max(0, sum.calls + sign * holds.calls)
+  for id, weight in pairs(holds.held) do
+    sum.held[id] = plus(sum.held[id], weight, sign)
+  end
+end
+
+---@param key string
+---@param scope table
+---@param now number
+---@return Record
+local function load(key, scope, now)
+  local names = { 'head', MEMBER }
+  for index, terms in ipairs(scope.counters) do
+    names[index + 2] = 'c:' .. terms.id
+  end
+  local fields = redis.pcall('HMGET', key, unpack(names))
+  local head = decode(fields[1], 'born')
+  if not head then
+    redis.call('UNLINK', key)
+    head = { born = now, at = now, expires = 0, swept = now, paused_until = 0, calls = 0, held = {}, line = {} }
+    fields = {}
+  end
+  local member = decode(fields[2], 'number') or { number = 0, calls = 0, held = {} }
+  local counters = {}
+  for index = 1, #scope.counters do
+    counters[index] = decode(fields[index + 2], 'sum') or { sum = 0 }
+  end
+  return { key = key, scope = scope, head = head, member = member, counters = counters }
+end
+
+-- Frees what silent members held. Summing afresh also keeps rounding errors from adding up.
+---@param record Record
+---@param now number
+local function sweep(record, now)
+  local head, fields = record.head, redis.call('HGETALL', record.key)
+  head.swept, head.calls, head.held = now, 0, {}
+  for index = 1, #fields, 2 do
+    local name = fields[index]
+    local member = name:sub(1, 2) == 'm:' and decode(fields[index + 1], 'number')
+    if member and (member.expires > now or name == MEMBER) then
+      add_holds(head, member, 1)
+    elseif member then
+      redis.call('HDEL', record.key, name)
+      -- The provider bills for a call whose caller has died.
+      local terms = record.scope.kind == 'budget' and record.scope.counters[1]
+      if terms and member.held[terms.id] then
+        period.add(record.counters[1], terms, now, member.held[terms.id][FIRM])
+      end
+    end
+  end
+end
+
+-- Takes in the member's report. What it holds replaces what it held, so a lost report does no harm.
+---@param record Record
+---@param now number
+local function report(record, now)
+  local head, scope, old = record.head, record.scope, record.member
+  if head.swept + TICK <= now then
+    sweep(record, now)
+  end
+  head.paused_until = max(head.paused_until, scope.paused_until or 0)
+  record.member = { number = scope.number, expires = now + LEASE, calls = scope.calls, held = {} }
+  for index, terms in ipairs(scope.counters) do
+    record.member.held[terms.id] = terms.held
+    for _, change in ipairs(terms.changes) do
+      if change[1] > old.number then
+        SHAPES[terms.shape].add(record.counters[index], terms, min(now, change[2]), change[3])
+      end
+    end
+  end
+  add_holds(head, old, -1)
+  add_holds(head, record.member, 1)
+end
+
+---@param record Record
+---@param now number
+local function save(record, now)
+  local head, fields, ends = record.head, {}, max(now + LEASE, record.head.paused_until)
+  for index, terms in ipairs(record.scope.counters) do
+    local counter = record.counters[index]
+    ends = max(ends, SHAPES[terms.shape].ends(counter, terms, now) + MAX_TRANSIT, counter.paced or 0)
+    fields[2 * index - 1], fields[2 * index] = 'c:' .. terms.id, cmsgpack.pack(counter)
+  end
+  local is_longer = ends > head.expires
+  head.at, head.expires = now, is_longer and floor(min(ends, 2 ^ 46)) + TICK or head.expires
+  redis.call('HSET', record.key, 'head', cmsgpack.pack(head), MEMBER, cmsgpack.pack(record.member), unpack(fields))
+  if is_longer then
+    redis.call('PEXPIREAT', record.key, string.format('%d', head.expires))
+  end
+end
+

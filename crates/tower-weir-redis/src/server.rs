@@ -1,0 +1,164 @@
+//! Running commands under a deadline, and the task that watches over the connections.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{Client, ErrorKind, RedisError, RedisResult, Script};
+use tokio::time::{Instant, sleep, timeout};
+use tower_weir::__fleet::{LEASE, Phase, TICK};
+
+use crate::builder::{Builder, Problem};
+use crate::connection::Connection;
+use crate::health::{Beat, Condition};
+use crate::keys::Keys;
+
+/// The deadline for connecting, on which no call waits.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+static HEARTBEAT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/heartbeat.lua")));
+
+pub(crate) struct Server {
+    pub(crate) settings: Builder,
+    pub(crate) keys: Keys,
+    client: Client,
+    /// This process, among the fleet's.
+    id: String,
+    pub(crate) condition: Mutex<Condition>,
+    connections: Mutex<[Connection; 2]>,
+}
+
+/// Each has a connection of its own, so that a large answer does not hold up an admission.
+#[derive(Clone, Copy)]
+pub(crate) enum Traffic {
+    Counts,
+    Answers,
+}
+
+impl Server {
+    pub(crate) async fn start(url: &str, settings: Builder) -> Result<Arc<Self>, Problem> {
+        let client = Client::open(url).map_err(|_| Problem::Url)?;
+        let (keys, id) = (Keys::new(&settings.prefix), unique());
+        let started = within(CONNECT_TIMEOUT, async {
+            let connections = connect(&client).await?;
+            Ok((heartbeat(connections.clone(), &keys, &id).await?, connections))
+        });
+        let (beat, connections) = started.await.map_err(|error| problem(&client, error))?;
+        let (condition, connections) = (Mutex::new(Condition::new(beat)), Mutex::new(connections));
+        let server = Arc::new(Self { settings, keys, client, id, condition, connections });
+        tokio::spawn(watch(Arc::downgrade(&server)));
+        Ok(server)
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        self.condition.lock().phase(Instant::now())
+    }
+
+    /// `None` at once while Redis is down, which any failure makes it.
+    pub(crate) async fn run<T, F>(
+        &self,
+        traffic: Traffic,
+        deadline: Duration,
+        command: impl FnOnce(Connection) -> F,
+    ) -> Option<T>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
+        if self.phase() == Phase::Down {
+            return None;
+        }
+        let connection = self.connections.lock()[traffic as usize].clone();
+        within(deadline, command(connection)).await.inspect_err(|error| self.fail(error)).ok()
+    }
+
+    fn fail(&self, error: &RedisError) {
+        if self.condition.lock().fail(Instant::now()) {
+            let cause = if error.is_timeout() { "timeout" } else { error.category() };
+            let (code, when_down) = (error.code(), self.settings.when_down);
+            tracing::warn!(
+                cause,
+                code,
+                ?when_down,
+                "Redis has failed, so nothing is shared for now"
+            );
+        }
+    }
+
+    async fn check(&self) {
+        let connections = self.connections.lock().clone();
+        let was_down = self.phase() == Phase::Down;
+        let mut beat = self.beat(connections).await;
+        // A Cluster's connections mend themselves, and know more nodes than the URL names.
+        if was_down
+            && beat.is_err()
+            && let Ok(new) = within(CONNECT_TIMEOUT, connect(&self.client)).await
+        {
+            beat = self.beat(new.clone()).await;
+            *self.connections.lock() = new;
+        }
+        match beat {
+            // A command has failed since, which this heartbeat says nothing against.
+            Ok(_) if !was_down && self.phase() == Phase::Down => {}
+            Ok(beat) => self.condition.lock().beat(beat),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    async fn beat(&self, connections: [Connection; 2]) -> RedisResult<Beat> {
+        within(self.settings.timeout, heartbeat(connections, &self.keys, &self.id)).await
+    }
+}
+
+async fn watch(server: Weak<Server>) {
+    let (mut phase, mut outages) = (Phase::Sharing, 0);
+    loop {
+        sleep(if phase == Phase::Sharing { TICK } else { TICK / 4 }).await;
+        let Some(server) = server.upgrade() else { return };
+        server.check().await;
+        phase = server.phase();
+        let seen = server.condition.lock().outages;
+        if phase == Phase::Sharing && std::mem::replace(&mut outages, seen) != seen {
+            tracing::info!("Redis is back, and sharing has resumed");
+        }
+    }
+}
+
+async fn connect(client: &Client) -> RedisResult<[Connection; 2]> {
+    Ok([Connection::open(client).await?, Connection::open(client).await?])
+}
+
+async fn heartbeat(connections: [Connection; 2], keys: &Keys, id: &str) -> RedisResult<Beat> {
+    let [mut counts, mut answers] = connections;
+    let mut script = HEARTBEAT.key(keys.processes());
+    script.arg(id).arg(LEASE.as_millis() as u64);
+    // In a Cluster, a ping goes to every primary.
+    let ping = redis::cmd("PING");
+    let ((), (micros, processes)): ((), (u64, u64)) = futures_util::future::try_join(
+        ping.exec_async(&mut answers),
+        script.invoke_async(&mut counts),
+    )
+    .await?;
+    Ok(Beat { time: micros as f64 / 1000.0, at: Instant::now(), processes })
+}
+
+async fn within<T>(time: Duration, task: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+    timeout(time, task).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+}
+
+fn problem(client: &Client, error: RedisError) -> Problem {
+    let address = client.get_connection_info().addr().to_string();
+    match (error.kind(), error.code()) {
+        (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
+            Problem::Credentials(address)
+        }
+        _ => Problem::Server(address, error),
+    }
+}
+
+/// A name that no other process has.
+pub(crate) fn unique() -> String {
+    format!("{:016x}", RandomState::new().hash_one(()))
+}

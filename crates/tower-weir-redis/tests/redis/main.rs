@@ -1,0 +1,9 @@
+//! The store against real servers. Redis keeps the time, so the clock cannot be paused here: a test
+//! counts calls, or checks that something came no sooner than it may.
+
+mod conformance;
+mod connecting;
+mod failures;
+mod format;
+mod sharing;
+mod support;
