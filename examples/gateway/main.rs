@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 use tower::Layer;
 use tower_weir::WeirLayer;
 use tower_weir::client::Client;
+use tower_weir_redis::RedisStore;
 use tracing::info;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 use weir_gateway::{Upstream, config, proxy, status};
@@ -34,6 +35,9 @@ struct Options {
     /// The layers' settings, in TOML. Without it they have their defaults.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A Redis through which gateways share their limits, budget and cache.
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
     /// Where to serve /metrics for Prometheus, and /status as JSON.
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -48,7 +52,10 @@ async fn main() -> Result<()> {
 
     // Not left to clap, whose error would quote a password in the URL.
     let upstream: Upstream = options.upstream.parse().context("--upstream")?;
-    let weir = options.config.as_deref().map_or_else(|| Ok(WeirLayer::new()), config::load)?;
+    let mut weir = options.config.as_deref().map_or_else(|| Ok(WeirLayer::new()), config::load)?;
+    if let Some(url) = options.redis {
+        weir = weir.with_store(RedisStore::connect(url).await.context("--redis")?);
+    }
     let client = weir.layer(Client::new()?);
 
     if let Some(addr) = options.metrics {

@@ -87,7 +87,7 @@ local function quota_opening(head, counter, terms, call, ahead, now)
   if max(likely, paced) <= now then return 0, 0 end
   local refundable = terms.id:find('^requests') and 0 or others[UPFRONT]
   local earliest = falls_to(counter, terms, max(0, terms.size - call[UPFRONT]) + refundable)
-  return max(likely, paced), max(earliest, paced)
+  return max(likely, paced), max(min(earliest, likely), paced)
 end
 
 -- Why a claim cannot be granted in this scope, if it cannot.

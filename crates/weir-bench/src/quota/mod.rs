@@ -3,7 +3,7 @@
 mod case;
 mod chart;
 mod client;
-mod run;
+pub mod run;
 
 use std::path::PathBuf;
 

@@ -17,8 +17,8 @@ pub const CAP: u64 = 4096;
 pub const LENGTH: Duration = Duration::from_secs(30 * 60);
 const OUTSTANDING: usize = 1000;
 /// How far a prompt's true size is from what its text suggests.
-const NOISE: f64 = 0.08;
-const NETWORK: std::ops::RangeInclusive<Duration> =
+pub const NOISE: f64 = 0.08;
+pub const NETWORK: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(20)..=Duration::from_millis(200);
 
 /// A request extension: the size that the prompt's text suggests.
