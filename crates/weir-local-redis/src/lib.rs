@@ -1,7 +1,8 @@
 //! Starts, freezes and kills a `redis-server` on a free loopback port. Everything here blocks, and
 //! panics on failure.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -29,8 +30,8 @@ impl Redis {
         let usual = ["--port", "PORT", "--bind", "127.0.0.1", "--save", ""];
         let all = usual.iter().chain(arguments);
         command.args(all.map(|&it| if it == "PORT" { port.to_string() } else { it.into() }));
-        command.current_dir(&folder).stdout(Stdio::null());
-        Self { child: launch(&mut command, port), port, command, _folder: folder }
+        command.current_dir(&folder).stdout(Stdio::piped());
+        Self { child: launch(&mut command), port, command, _folder: folder }
     }
 
     /// A Cluster of this many primaries, which must be at least three.
@@ -42,7 +43,12 @@ impl Redis {
         let addresses = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port));
         let mut create = Command::new("redis-cli");
         output(create.args(["--cluster", "create"]).args(addresses).arg("--cluster-yes"));
-        wait(|| nodes.iter().all(|node| node.ask(&["cluster", "info"]).contains("state:ok")));
+        wait(|| {
+            nodes
+                .iter()
+                .all(|node| node.ask(&["cluster", "info"]).contains("state:ok"))
+                .then_some(())
+        });
         nodes
     }
 
@@ -87,7 +93,7 @@ impl Redis {
     /// Starts it again, empty, on the same port.
     pub fn restart(&mut self) {
         self.kill();
-        self.child = launch(&mut self.command, self.port);
+        self.child = launch(&mut self.command);
     }
 
     fn signal(&self, name: &str) {
@@ -106,10 +112,17 @@ fn free_port() -> u16 {
     listener.and_then(|listener| listener.local_addr()).expect("a free port").port()
 }
 
-fn launch(command: &mut Command, port: u16) -> Child {
-    let child = command.spawn().expect("redis-server should be installed");
-    wait(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
-    child
+/// Tries again if the server ends first, as it does when some socket has its port for a moment.
+fn launch(command: &mut Command) -> Child {
+    wait(|| {
+        let mut child = command.spawn().expect("redis-server should be installed");
+        let mut log = BufReader::new(child.stdout.take()?).lines().map_while(Result::ok);
+        if log.any(|line| line.contains("Ready to accept connections")) {
+            return Some(child);
+        }
+        _ = child.wait();
+        None
+    })
 }
 
 fn output(command: &mut Command) -> String {
@@ -118,9 +131,12 @@ fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
-fn wait(is_ready: impl Fn() -> bool) {
+fn wait<T>(mut ready: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
-    while !is_ready() {
+    loop {
+        if let Some(result) = ready() {
+            return result;
+        }
         assert!(start.elapsed() < Duration::from_secs(30), "Redis has not started");
         std::thread::sleep(Duration::from_millis(10));
     }

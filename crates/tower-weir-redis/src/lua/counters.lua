@@ -12,12 +12,13 @@ local SLICE, SLICE_LEN = '<dd', 16
 
 ---@class Terms
 ---@field id string
----@field shape 'sliding'|'bucket'|'period'
+---@field shape 'sliding'|'generated'|'bucket'|'period'
 ---@field window number
 ---@field ends number[] When this period ends, and the next.
 ---@field allowed number What may be spent in each window.
 ---@field size number What may be spent at once.
 ---@field is_even boolean
+---@field has_twin boolean A `generated` counter stands beside it.
 ---@field held number[]
 ---@field changes number[][]
 ---@field claims number[][]
@@ -42,7 +43,7 @@ local SLICE, SLICE_LEN = '<dd', 16
 ---@type Shape, Shape, Shape
 local sliding, bucket, period = {}, {}, {}
 ---@type table<string, Shape>
-local SHAPES = { sliding = sliding, bucket = bucket, period = period }
+local SHAPES = { sliding = sliding, generated = sliding, bucket = bucket, period = period }
 
 function sliding.advance(it, terms, now)
   local slices, from = it.slices or '', 1

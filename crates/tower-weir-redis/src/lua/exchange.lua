@@ -53,7 +53,7 @@ local function ahead_of(head, turn)
   return all, sizes
 end
 
--- When a call fits a quota, by the rule of `Gate::opening` in tower-weir, and when at the earliest.
+-- When a call fits a quota, by the rule of `Gate::fits` in tower-weir, and when at the earliest.
 ---@param head Head
 ---@param counter Counter
 ---@param terms Terms
@@ -68,7 +68,8 @@ local function quota_opening(head, counter, terms, call, ahead, now)
   local all, window = plus(others, call, 1), terms.window
   local generated = others[RATE] * (now + rule.transit) - others[RATE_BY_START]
   generated = max(0, min(generated, others[CEILING], others[RATE] * window))
-  local on_arrival = rule.input_safety * sqrt(all[UPFRONT_VARIANCE]) + generated
+  local doubt = rule.input_safety * sqrt(all[UPFRONT_VARIANCE])
+  local ending = min(generated, call[EXPECTED] + rule.output_safety * sqrt(call[VARIANCE]))
   local to_come = (all[EXPECTED] + rule.output_safety * sqrt(all[VARIANCE])) * min(1, window / rule.duration)
   ---@param more number
   ---@return number
@@ -80,7 +81,14 @@ local function quota_opening(head, counter, terms, call, ahead, now)
     return time > 0 and time + rule.transit or 0
   end
   local paced = terms.is_even and counter.paced or 0
-  local likely = max(room_for(on_arrival), room_for(to_come) - rule.duration / 2)
+  local likely = (terms.shape == 'generated' or not terms.has_twin) and room_for(doubt + generated) or 0
+  if terms.shape == 'generated' then return likely, 0 end
+  likely = max(
+    likely,
+    room_for(doubt + ending),
+    room_for(to_come) - rule.duration / 2,
+    room_for(to_come + generated / 2) - rule.duration * 3
+  )
   if terms.is_even and ahead > 0 then
     likely = max(likely, paced + ahead / terms.allowed * window)
   end

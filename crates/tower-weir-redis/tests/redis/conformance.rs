@@ -89,10 +89,10 @@ cases! {
 
     async fn each_unit_is_counted_by_the_reported_usage(place) {
         let layers = [
-            (strict().tpm(10_000), 3),
-            (strict().input_tpm(10_000), 10),
-            (strict().output_tpm(10_000), 4),
-            (strict().tpm(10_000).charge(Charge::Input), 10),
+            (strict().tpm(10_500), 3),
+            (strict().input_tpm(10_500), 10),
+            (strict().output_tpm(10_500), 4),
+            (strict().tpm(10_500).charge(Charge::Input), 10),
         ];
         for (model, (layer, calls)) in layers.into_iter().enumerate() {
             let clients = place.limiters(&instant(), layer).await;

@@ -42,12 +42,12 @@ async fn a_server_that_is_not_there_is_named() {
 async fn the_url_gives_the_user_the_password_and_the_database() {
     let user = ["--user", "weir", "on", ">hunter2/@", "~weir:*", "+@all", "-@dangerous"];
     let redis = Redis::with(&[&["--requirepass", "other"], &user[..]].concat());
-    let url = |credentials| format!("redis://{credentials}127.0.0.1:{}/2\r\n", redis.port());
+    let url = |credentials| format!("redis://{credentials}127.0.0.1:{}", redis.port());
     for wrong in ["", ":hunter2@", "weir:hunter2@"] {
         let error = error(&url(wrong)).await;
         assert!(error.contains("another user or password"), "{wrong}: {error}");
     }
-    assert_works(&url("weir:hunter2%2F%40@")).await;
+    assert_works(&(url("weir:hunter2%2F%40@") + "/2\r\n")).await;
 }
 
 /// Roots come from the environment, so the test runs itself again with its own.

@@ -1,9 +1,8 @@
 //! Redis refuses, freezes, restarts or forgets.
 
+use std::cell::RefCell;
 use std::io;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower::Layer;
 use tower_weir::__fleet::{FleetStore, Phase};
@@ -17,12 +16,16 @@ fn brisk() -> Builder {
     RedisStore::builder().timeout(ms(500))
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
+thread_local! {
+    /// What each test has logged, since each has one thread.
+    static LOG: RefCell<Vec<u8>> = RefCell::default();
+}
+
+struct Log;
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
+        LOG.with_borrow_mut(|log| log.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -33,10 +36,8 @@ impl io::Write for Log {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_frozen_redis_costs_one_wait_and_one_warning_and_sharing_resumes() {
-    let (log, redis, sim) = (Log::default(), Redis::start(), instant());
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
-    let _logging = tracing::subscriber::set_default(subscriber);
+    tracing_subscriber::fmt().with_writer(|| Log).init();
+    let (redis, sim) = (Redis::start(), instant());
     let stores = stores::<1>(brisk(), &redis).await;
     let weir = WeirLayer::new()
         .with_rate_limit(strict().rpm(60))
@@ -51,7 +52,7 @@ async fn a_frozen_redis_costs_one_wait_and_one_warning_and_sharing_resumes() {
     let other = over(&sim, &store(&redis).await, strict().rpm(60));
     let passed = burst(&[other], &chat(), 70).await;
     assert_eq!((arrivals(&sim).len(), passed > 0), (60, true));
-    let log = String::from_utf8(log.0.lock().clone()).unwrap();
+    let log = String::from_utf8(LOG.take()).unwrap();
     assert_eq!(log.matches("WARN").count(), 1, "{log}");
 }
 

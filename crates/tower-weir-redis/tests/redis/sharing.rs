@@ -89,7 +89,7 @@ async fn a_learned_limit_is_shared_with_a_process_that_joins_later() {
     clients.push(over(&sim, &store(&redis).await, strict()));
     assert_eq!(series(&clients[1..], &chat(), 1).await, 1);
     sleep(ms(300)).await;
-    assert_eq!(burst(&clients, &chat(), 40).await, 19);
+    assert_eq!(series(&clients, &chat(), 40).await, 19);
 }
 
 #[tokio::test]

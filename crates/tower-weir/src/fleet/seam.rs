@@ -106,7 +106,7 @@ pub struct Scope {
 #[derive(Debug, Serialize)]
 pub struct Counter {
     pub id: String,
-    /// `sliding`, `bucket` or `period`.
+    /// `sliding`, `generated`, `bucket` or `period`.
     pub shape: &'static str,
     pub window: Millis,
     /// When this period ends, and the next.
@@ -116,6 +116,8 @@ pub struct Counter {
     /// What is open to these claims at once.
     pub size: f64,
     pub is_even: bool,
+    /// A `generated` counter stands beside it.
+    pub has_twin: bool,
     /// This member's calls in flight.
     pub held: Weight,
     /// The number of the exchange that first told of it, when it was spent, and how much.

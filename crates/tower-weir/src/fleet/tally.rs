@@ -17,6 +17,8 @@ const OUTLOOKS: f64 = 16.0;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Shape {
     Sliding(Duration),
+    /// A second sliding window, in which each output counts from when it was generated.
+    Generated(Duration),
     Bucket(Duration),
     Period(Calendar),
 }
@@ -25,6 +27,7 @@ impl Shape {
     fn parts(&self) -> (&'static str, Millis) {
         match self {
             Self::Sliding(window) => ("sliding", millis(*window)),
+            Self::Generated(window) => ("generated", millis(*window)),
             Self::Bucket(window) => ("bucket", millis(*window)),
             Self::Period(_) => ("period", 0.0),
         }
@@ -146,6 +149,7 @@ impl Tally {
             allowed: 0.0,
             size: f64::INFINITY,
             is_even: false,
+            has_twin: false,
             held: [0.0; _],
             changes: self.unsent.iter().map(|(&(number, _), &(at, n))| (number, at, n)).collect(),
             claims: Vec::new(),

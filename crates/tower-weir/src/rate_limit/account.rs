@@ -123,7 +123,17 @@ impl Account {
             }
             _ => Opening::NOW,
         };
-        self.binding().fold(slot, |opening, gate| {
+        slot.and(self.opening_of(self.binding(), entry, moment))
+    }
+
+    /// When a call fits these gates.
+    pub(super) fn opening_of<'a>(
+        &self,
+        gates: impl Iterator<Item = &'a Gate>,
+        entry: &Entry,
+        moment: &Moment,
+    ) -> Opening {
+        gates.fold(Opening::NOW, |opening, gate| {
             let (unit, call) = (gate.quota.unit, entry.load(gate.quota.unit));
             // A call that uses no tokens, such as a listing of models, does not wait for any.
             if call.upfront + call.firm + call.expected == 0.0 {

@@ -27,7 +27,7 @@ pub(super) struct Gate {
     pub(super) counter: Counter,
     /// Counts each output from when it was generated, so that it also lapses sooner. Providers do
     /// either, and one count that erred both ways would waste a call's duration in every window.
-    as_generated: Option<Counter>,
+    pub(super) as_generated: Option<Counter>,
     /// When the counter began. It took over all that was in flight then.
     pub(super) began: Time,
     /// Set if the provider, and not the user, stated this quota.
@@ -116,6 +116,8 @@ impl Gate {
     }
 
     /// The rule of admission, for a quota of this size. `None` if a call must end first.
+    ///
+    /// For a fleet, `exchange.lua` in tower-weir-redis applies the same rule.
     fn fits(&self, size: f64, call: Load, flying: Option<Load>, at: &Moment) -> Option<Time> {
         let (others, window) = (flying.unwrap_or_default(), self.quota.window.as_secs_f64());
         let all = others + call;
@@ -180,12 +182,8 @@ impl Gate {
         });
         if let Some(counter) = &mut self.as_generated {
             counter.amend(booked, change);
-            let took = now.saturating_sub(booked);
-            // In parts, each by the time when most of it was there.
-            let parts = if took > MAX_TRANSIT { 4 } else { 1 };
-            for part in 0..parts {
-                let amount = (later + u64::from(part)) / u64::from(parts);
-                counter.amend(booked + took * (3 * part + 2) / (3 * parts), amount as i64);
+            for (after, amount) in in_parts(later, now.saturating_sub(booked)) {
+                counter.amend(booked + after, amount as i64);
             }
         }
     }
@@ -214,6 +212,14 @@ impl Gate {
     pub(super) fn is_redundant(&self) -> bool {
         self.announced.as_ref().is_some_and(|announced| announced.is_redundant())
     }
+}
+
+/// An output in parts, each with the time into its call when most of it was there.
+pub(super) fn in_parts(output: u64, took: Duration) -> impl Iterator<Item = (Duration, u64)> {
+    let parts = if took > MAX_TRANSIT { 4 } else { 1 };
+    (0..parts).map(move |part| {
+        (took * (3 * part + 2) / (3 * parts), (output + u64::from(part)) / u64::from(parts))
+    })
 }
 
 /// Rounded down, but for the error of a product such as 0.29 × 100, and never to nothing.

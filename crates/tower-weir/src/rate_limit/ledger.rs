@@ -85,9 +85,18 @@ impl Ledger {
     }
 
     pub(super) fn opening(&self, entry: &Entry, moment: &Moment, attempts: u32) -> Opening {
+        self.account.opening(entry, moment).and(self.braked(entry, attempts))
+    }
+
+    /// The same by what has been learned alone.
+    pub(super) fn learned_opening(&self, entry: &Entry, moment: &Moment, attempts: u32) -> Opening {
+        let learned = self.account.binding().filter(|gate| gate.announced.is_some());
+        self.account.opening_of(learned, entry, moment).and(self.braked(entry, attempts))
+    }
+
+    fn braked(&self, entry: &Entry, attempts: u32) -> Opening {
         let (in_flight, retried) = (self.account.in_flight, (size(entry), attempts));
-        let braked = self.brake.as_ref().map(|brake| brake.opening(in_flight, retried));
-        self.account.opening(entry, moment).and(braked.unwrap_or(Opening::NOW))
+        self.brake.as_ref().map_or(Opening::NOW, |brake| brake.opening(in_flight, retried))
     }
 
     pub(super) fn book(&mut self, entry: Entry) -> Booking {

@@ -74,10 +74,12 @@ impl Lane {
         })
     }
 
-    /// The circumstances of a call, if this process's own counts have room for it.
+    /// The circumstances of a call, if nothing but the store can hold it back. The lane's configured
+    /// limits are left to that, so that a lane which has filled them keeps its place in line.
     fn room_for(&self, state: &State, rank: Rank, entry: &Entry) -> Option<Moment> {
         let moment = state.ledger.moment(entry, self.common.settings.share_for(rank.priority()));
-        let has_room = state.ledger.opening(entry, &moment).likely <= entry.at
+        let has_room = state.ledger.learned_opening(entry, &moment, rank.attempts).likely
+            <= entry.at
             && self.common.global.check(entry, &moment, (rank, state.place)).is_ok();
         has_room.then_some(moment)
     }

@@ -1,6 +1,6 @@
 //! This process's share of the limits, for when the store is down.
 
-use super::part::shape;
+use super::part::shapes;
 use crate::clock::Time;
 use crate::fleet::seam::{Health, TICK};
 use crate::fleet::{Book, Now, Shape, View, millis};
@@ -51,10 +51,14 @@ impl Fallback {
         let (_, share) = self.share.get_or_insert_with(|| {
             let mut share = Account::new(limits(), &[], whole.clock);
             for gate in &mut share.gates {
-                let key = (gate.quota.unit.as_str(), &shape(gate));
-                let view = self.views.iter().find(|(unit, shape, _)| (*unit, shape) == key);
-                if let Some((.., view)) = view {
-                    inherit(&mut gate.counter, view, health.processes as f64, now);
+                let (unit, shapes) = (gate.quota.unit.as_str(), shapes(gate));
+                let counters = std::iter::once(&mut gate.counter).chain(&mut gate.as_generated);
+                for (counter, shape) in counters.zip(shapes) {
+                    if let Some((.., view)) =
+                        self.views.iter().find(|it| it.0 == unit && it.1 == shape)
+                    {
+                        inherit(counter, view, health.processes as f64, now);
+                    }
                 }
             }
             (health.outages, share)

@@ -190,7 +190,7 @@ impl Lane {
             let amounts = |unit: Unit| spent.amounts(&entry.forecast, unit, entry.charge);
             part.book.advance(there);
             part.spend(ticket.at, |unit| amounts(unit).0 as i64 - entry.load(unit).upfront as i64);
-            part.spend(there, |unit| amounts(unit).1 as i64);
+            part.spend_output(ticket.at..there, |unit| amounts(unit).1);
             part.release(&entry);
         }
         if let Some(outage) = ticket.outage {

@@ -1,12 +1,14 @@
 //! An account's gates and calls in flight, in the store's terms.
 
+use std::ops::Range;
+
 use crate::clock::Time;
 use crate::fleet::seam::{Millis, Reading, Scope, Weight};
-use crate::fleet::{Book, Now, Shape, Tally, millis};
+use crate::fleet::{Book, Now, Shape, Tally, duration, millis};
 use crate::provider::Unit;
 use crate::quota::{Alert, Counter};
 use crate::rate_limit::account::{Account, Entry};
-use crate::rate_limit::gate::{Gate, portion};
+use crate::rate_limit::gate::{Gate, in_parts, portion};
 use crate::rate_limit::limits::Quota;
 use crate::rate_limit::load::Load;
 use crate::rate_limit::opening::Cause;
@@ -40,25 +42,24 @@ impl Part {
     ) {
         let mut old = std::mem::take(&mut self.book.tallies);
         self.quotas.clear();
-        for gate in &account.gates {
-            let quota = (gate.quota, gate.quota.amount as f64 * gate.burst);
-            let counts = |tally: &Tally| counts(tally, gate);
-            if let Some(twin) = self.book.tallies.iter().position(counts) {
-                if quota.1 < self.quotas[twin].1 {
-                    self.quotas[twin] = quota;
+        for (gate, shape) in account.gates.iter().flat_map(|it| shapes(it).map(move |s| (it, s))) {
+            let (unit, size) = (gate.quota.unit.as_str(), gate.quota.amount as f64 * gate.burst);
+            let is_same = |tally: &Tally| tally.unit == unit && tally.shape == shape;
+            // A configured quota and a learned one may have the same counter.
+            if let Some(index) = self.book.tallies.iter().position(is_same) {
+                if size < self.quotas[index].1 {
+                    self.quotas[index] = (gate.quota, size);
                 }
                 continue;
             }
-            self.quotas.push(quota);
-            match old.iter().position(counts) {
-                Some(index) => self.book.tallies.push(old.remove(index)),
-                None => {
-                    let tally = Tally::new(gate.quota.unit.as_str(), shape(gate), alert_at);
-                    self.book.tallies.push_mut(tally).advance(now);
-                    self.book
-                        .spend(now, |tally| if counts(tally) { spent(gate) as i64 } else { 0 });
-                }
+            self.quotas.push((gate.quota, size));
+            if let Some(index) = old.iter().position(is_same) {
+                self.book.tallies.push(old.remove(index));
+                continue;
             }
+            let alert_at = if is_generated(&shape) { &[] } else { alert_at };
+            self.book.tallies.push_mut(Tally::new(unit, shape.clone(), alert_at)).advance(now);
+            self.book.spend(now, |tally| if is_same(tally) { spent(gate) as i64 } else { 0 });
         }
         self.book.advance(now);
         self.max_calls = account.limits.max_concurrent.map(|most| most.0);
@@ -67,8 +68,28 @@ impl Part {
     }
 
     pub(super) fn spend(&mut self, at: Millis, amount: impl Fn(Unit) -> i64) {
-        let unit = |tally: &Tally| Unit::ALL.into_iter().find(|unit| unit.as_str() == tally.unit);
-        self.book.spend(at, |tally| unit(tally).map_or(0, &amount));
+        self.book.spend(at, |tally| unit_of(tally).map_or(0, &amount));
+    }
+
+    /// Spends what a call that lasted for `span` has generated.
+    pub(super) fn spend_output(&mut self, span: Range<Millis>, output: impl Fn(Unit) -> u64) {
+        let took = duration(span.end - span.start);
+        for unit in Unit::ALL {
+            let mut spend = |at, amount: u64, as_generated| {
+                self.book.spend(at, |tally| {
+                    let counts = unit_of(tally) == Some(unit);
+                    if counts && is_generated(&tally.shape) == as_generated {
+                        amount as i64
+                    } else {
+                        0
+                    }
+                });
+            };
+            spend(span.end, output(unit), false);
+            for (after, amount) in in_parts(output(unit), took) {
+                spend(span.start + millis(after), amount, true);
+            }
+        }
     }
 
     pub(super) fn take(&mut self, entry: &Entry) {
@@ -112,7 +133,8 @@ impl Part {
                 if size < counter.size {
                     (counter.size, counter.allowed) = (size, gate.allowed as f64);
                 }
-                counter.is_even |= gate.even_flow.is_some();
+                counter.is_even |= gate.even_flow.is_some() && !is_generated(&tally.shape);
+                counter.has_twin |= gate.as_generated.is_some();
             }
         }
         scope
@@ -150,17 +172,27 @@ impl Part {
     }
 }
 
-pub(super) fn shape(gate: &Gate) -> Shape {
-    match &gate.counter {
+/// Of a gate's counter, and then of its second one, if it has that.
+pub(super) fn shapes(gate: &Gate) -> impl Iterator<Item = Shape> + use<> {
+    let first = match &gate.counter {
         Counter::Sliding(_) => Shape::Sliding(gate.quota.window),
         Counter::Bucket(_) => Shape::Bucket(gate.quota.window),
         Counter::Period(period) => Shape::Period(period.calendar.clone()),
-    }
+    };
+    let second = gate.as_generated.as_ref().map(|_| Shape::Generated(gate.quota.window));
+    std::iter::once(first).chain(second)
 }
 
-/// A configured quota and a learned one may have the same counter.
+fn is_generated(shape: &Shape) -> bool {
+    matches!(shape, Shape::Generated(_))
+}
+
 fn counts(tally: &Tally, gate: &Gate) -> bool {
-    tally.unit == gate.quota.unit.as_str() && tally.shape == shape(gate)
+    unit_of(tally) == Some(gate.quota.unit) && shapes(gate).any(|shape| shape == tally.shape)
+}
+
+fn unit_of(tally: &Tally) -> Option<Unit> {
+    Unit::ALL.into_iter().find(|unit| unit.as_str() == tally.unit)
 }
 
 fn weight(load: Load, now: Now) -> Weight {
