@@ -24,7 +24,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tower::Layer;
 use tower_weir::client::Client;
 use tower_weir::{
-    CircuitBreakerLayer, JitterRetryLayer, Limits, RateLimitLayer, WeirLayer, WhenOpen,
+    CircuitBreakerLayer, CircuitState, JitterRetryLayer, Limits, RateLimitLayer, WeirLayer,
+    WhenOpen,
 };
 use weir_integration_examples::provider;
 
@@ -55,7 +56,7 @@ struct Args {
 }
 
 /// `second` is the unit of every wait, so that tests can compress time.
-fn layers(args: &Args, second: Duration) -> WeirLayer {
+fn layers(args: &Args, second: Duration, progress: ProgressBar) -> WeirLayer {
     let in_all = Limits::new().max_concurrent(args.concurrency.get().into());
     let mut limit = RateLimitLayer::new().global(in_all);
     if let Some(rpm) = args.rpm {
@@ -65,13 +66,27 @@ fn layers(args: &Args, second: Duration) -> WeirLayer {
         limit = limit.tpm(tpm.get());
     }
     let retry = JitterRetryLayer::new().attempts(30).base_delay(second).max_delay(60 * second);
-    let breaker = CircuitBreakerLayer::new().when_open(WhenOpen::Wait).open_for(10 * second);
+    let breaker = CircuitBreakerLayer::new()
+        .when_open(WhenOpen::Wait)
+        .open_for(10 * second)
+        .on_change(move |name, state| match state {
+            CircuitState::Open => progress.suspend(|| eprintln!("{name} is failing; waiting")),
+            CircuitState::Closed => progress.suspend(|| eprintln!("{name} is back")),
+            _ => {}
+        });
     WeirLayer::new().with_rate_limit(limit).with_retry(retry).with_circuit_breaker(breaker)
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<ExitCode> {
-    let (args, simulated) = (Args::parse(), provider().await?);
+async fn main() -> ExitCode {
+    send_file(Args::parse()).await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn send_file(args: Args) -> anyhow::Result<ExitCode> {
+    let simulated = provider().await?;
     let base_url = args.base_url.clone().unwrap_or(simulated.url());
     let is_url = |url: Uri| matches!(url.scheme_str(), Some("http" | "https"));
     ensure!(base_url.parse().is_ok_and(is_url), "--base-url must be an http:// or https:// URL");
@@ -83,7 +98,7 @@ async fn main() -> anyhow::Result<ExitCode> {
     if let Err(error) = pool.health_check(&base_url).run().await {
         progress.suspend(|| eprintln!("{error}; waiting for it to come back"));
     }
-    let client = layers(&args, Duration::from_secs(1)).layer(pool);
+    let client = layers(&args, Duration::from_secs(1), progress.clone()).layer(pool);
     let authorization = authorization()?;
     let job = Job { client, base_url, path: args.path, authorization, read_ahead: 10 * calls };
 

@@ -15,7 +15,7 @@ async fn run(input: &[u8], origin: &str) -> (Totals, Vec<Value>) {
 async fn run_to_text(input: &[u8], origin: &str) -> (Totals, String) {
     let args = Args::parse_from(["bulk", "unused"]);
     let pool = Client::builder().no_proxy().build().unwrap();
-    let client = layers(&args, Duration::from_millis(1)).layer(pool);
+    let client = layers(&args, Duration::from_millis(1), ProgressBar::hidden()).layer(pool);
     let base_url = format!("{origin}/v1/");
     let job = Job { client, base_url, path: args.path, authorization: None, read_ahead: 1_000 };
     let mut output = Vec::new();
