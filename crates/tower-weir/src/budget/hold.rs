@@ -34,7 +34,9 @@ impl Hold {
     ) -> Result<Self, Refusal> {
         let (request, journey) = (call.summary().clone(), call.journey.clone());
         let forecast = sizes.lock().forecast(&request, None);
-        let held = price.of(&Usage::new(forecast.input, forecast.output)).map_or(0, Cost::nanos);
+        // An error that all the calls of a burst share would carry it past the limit.
+        let input = forecast.input + forecast.input_doubt as u64;
+        let held = price.of(&Usage::new(input, forecast.output)).map_or(0, Cost::nanos);
         let aside = wallet.hold(held).await?;
         let (began, usage) = ((journey.mark(), Instant::now()), Usage::new(request.input, 0));
         Ok(Self { aside, price, sizes, request, journey, began, usage })

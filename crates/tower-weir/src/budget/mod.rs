@@ -23,7 +23,7 @@ use crate::quota::{Alert, Calendar, Sizes};
 use crate::reply::{Refusal, RefusalKind, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, Hook, Share, Window, setters};
-use crate::telemetry::{self, Gauges, Publisher};
+use crate::telemetry::{self, Gauges, Publisher, Readings};
 use hold::Hold;
 pub(crate) use settings::Settings;
 pub use wallet::BudgetSnapshot;
@@ -216,14 +216,17 @@ impl Gauges for Shared {
         &self.publisher
     }
 
-    fn publish(&self) -> bool {
-        let spent =
-            self.snapshot().into_iter().map(|budget| budget.spent).max().unwrap_or_default();
+    fn publish(&self, readings: &mut Readings) -> bool {
+        let fullest = self.snapshot().into_iter().max_by_key(|budget| budget.spent);
+        let spent = fullest.as_ref().map(BudgetSnapshot::spent).unwrap_or_default();
         let share =
             if self.settings.nanos() == 0 { 1.0 } else { spent.as_f64() / self.settings.limit.0 };
         let scope = if self.settings.key.is_some() { "key" } else { "global" };
-        telemetry::BUDGET_USED.set(&[("scope", scope)], share);
-        spent.as_picos() > 0 || self.wallets.is_any_in_use()
+        let per = telemetry::label(&self.settings.per.to_string(), true);
+        readings.set(&telemetry::BUDGET_USED, &[("scope", scope), ("per", per)], share);
+        let resets_in = fullest.filter(|_| spent.as_picos() > 0).map(|it| it.resets_in_seconds);
+        readings.expiry = resets_in.map(Duration::from_secs_f64);
+        self.wallets.is_any_in_use()
     }
 }
 

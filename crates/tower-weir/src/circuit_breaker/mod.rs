@@ -21,7 +21,7 @@ use crate::provider::Verdict;
 use crate::reply::{Refusal, RefusalKind, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, Hook, Share, Span, Window, setters};
-use crate::telemetry::{self, Gauges, Publisher};
+use crate::telemetry::{self, Gauges, Publisher, Readings};
 pub use circuit::CircuitSnapshot;
 use circuit::{Circuit, Permit};
 use machine::Health;
@@ -245,7 +245,7 @@ impl Gauges for Shared {
         &self.publisher
     }
 
-    fn publish(&self) -> bool {
+    fn publish(&self, readings: &mut Readings) -> bool {
         use CircuitState::{Closed, HalfOpen, Open};
         let circuits = self.snapshot();
         let mut by_label: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -257,7 +257,7 @@ impl Gauges for Shared {
             for state in [Closed, Open, HalfOpen] {
                 let count = states.iter().filter(|&&other| other == state).count();
                 let labels = [("circuit", label), ("state", state.as_str())];
-                telemetry::CIRCUITS.set(&labels, count as f64);
+                readings.set(&telemetry::CIRCUITS, &labels, count as f64);
             }
         }
         // A call in flight may yet change its circuit.

@@ -75,14 +75,18 @@ impl_layer!(MeterLayer);
 
 impl Middleware for MeterLayer {
     async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
-        let span = span::open(call.summary());
+        let span = span::open(call.summary(), &call.head.uri);
         let tab = Arc::new(Tab::open(call, self.books.clone(), self.on_outcome.clone()));
-        let is_silent = call.summary().is_stream;
-        let mut watch = Watch { tab, span: span.clone(), began: Instant::now(), is_silent };
+        let is_stream = call.summary().is_stream;
+        let mut watch = Watch { tab, span: span.clone(), began: Instant::now(), is_silent: false };
         let paid = Paid { outer: call.account.replace(watch.tab.clone()), call };
         let mut result = next.call(paid.call).instrument(span).await;
         match &mut result {
-            Ok(reply) => reply.observe(watch),
+            Ok(reply) => {
+                // An error's body is no first chunk, and would make an outage look fast.
+                watch.is_silent = is_stream && reply.verdict() == Verdict::Success;
+                reply.observe(watch);
+            }
             Err(_) => watch.end(&Ending::bare(Verdict::Failed)),
         }
         result
@@ -114,7 +118,7 @@ impl Observer for Watch {
     fn data(&mut self, _: &bytes::Bytes) {
         if std::mem::take(&mut self.is_silent) {
             let took = self.began.elapsed();
-            telemetry::FIRST_CHUNK.record(&[("model", self.tab.label(false))], took);
+            telemetry::FIRST_CHUNK.record(&[("model", self.tab.label(true))], took);
             self.span.record("gen_ai.response.time_to_first_chunk", took.as_secs_f64());
         }
     }

@@ -1,21 +1,23 @@
 //! A call's span, with OpenTelemetry's names for generative AI.
 
+use http::Uri;
 use tracing::Span;
 use tracing::field::Empty;
 
 use crate::call::Journey;
 use crate::provider::{Ending, Host, Summary, Verdict};
 
-pub(super) fn open(request: &Summary) -> Span {
+pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
     let (operation, model) = (request.format.operation(), request.model());
     let address = || request.host().rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
+    let usual_port = || uri.scheme_str().map(|scheme| if scheme == "http" { 80 } else { 443 });
     tracing::info_span!(
         "gen_ai",
         otel.name = format!("{operation} {}", model.unwrap_or_default()).trim_end(),
         otel.kind = "client",
         otel.status_code = Empty,
         server.address = address().map_or(request.host(), |(name, _)| name),
-        server.port = address().and_then(|(_, port)| port.parse::<u16>().ok()),
+        server.port = address().and_then(|(_, port)| port.parse::<u16>().ok()).or_else(usual_port),
         gen_ai.operation.name = operation,
         gen_ai.provider.name = Host::of(request.host()).provider,
         gen_ai.request.model = model,

@@ -6,7 +6,7 @@ use super::account::Account;
 use super::limiter::Limiter;
 use crate::clock::Time;
 use crate::keyed::GLOBAL;
-use crate::telemetry::{self, Gauges, Publisher, snapshot};
+use crate::telemetry::{self, Gauges, Publisher, Readings, snapshot};
 
 snapshot! {
     /// One lane, or the global limits, at one moment.
@@ -79,7 +79,7 @@ impl Gauges for Limiter {
         &self.publisher
     }
 
-    fn publish(&self) -> bool {
+    fn publish(&self, readings: &mut Readings) -> bool {
         let (mut depths, mut shares) = (BTreeMap::new(), BTreeMap::new());
         let mut is_busy = false;
         for (label, lane) in self.snapshot() {
@@ -91,10 +91,10 @@ impl Gauges for Limiter {
             is_busy |= lane.queued + lane.in_flight > 0;
         }
         for (lane, depth) in depths {
-            telemetry::QUEUE_DEPTH.set(&[("lane", lane)], depth as f64);
+            readings.set(&telemetry::QUEUE_DEPTH, &[("lane", lane)], depth as f64);
         }
         for (&(lane, unit), &share) in &shares {
-            telemetry::QUOTA_USED.set(&[("lane", lane), ("unit", unit)], share);
+            readings.set(&telemetry::QUOTA_USED, &[("lane", lane), ("unit", unit)], share);
         }
         is_busy || shares.values().any(|&share| share > 0.0)
     }

@@ -19,7 +19,9 @@ pub(crate) fn label(name: &str, is_proven: bool) -> &'static str {
     if let Some(known) = KNOWN.get(name) {
         return *known;
     }
-    if KNOWN.len() >= if is_proven { ALL } else { UNPROVEN } {
+    // Prometheus's exporter writes one backslash and two alike, and a page with the same series
+    // twice is in error.
+    if name.contains('\\') || KNOWN.len() >= if is_proven { ALL } else { UNPROVEN } {
         return "other";
     }
     let name: &str = String::leak(name.to_owned());

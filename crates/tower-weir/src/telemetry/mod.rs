@@ -3,12 +3,15 @@
 mod label;
 mod publisher;
 
+use std::sync::atomic::AtomicUsize;
+
 pub(crate) use label::label;
-pub(crate) use publisher::{Gauges, Publisher};
+pub(crate) use publisher::{Gauges, Publisher, Readings};
 
 pub(crate) const IS_ON: bool = cfg!(feature = "metrics");
 
-type Labels<'a> = &'a [(&'static str, &'static str)];
+type Label = (&'static str, &'static str);
+type Labels<'a> = &'a [Label];
 
 macro_rules! metrics {
     ($($(#[$only:meta])? $id:ident: $kind:ident = $name:literal, $help:literal;)*) => {
@@ -48,13 +51,22 @@ pub(crate) struct Histogram(Metric);
 struct Metric {
     name: &'static str,
     help: &'static str,
-    /// On first use, since the recorder is often installed after the layers are made.
-    described: std::sync::Once,
+    /// The address of the recorder that has been given the help text.
+    described_to: AtomicUsize,
 }
 
 impl Metric {
     const fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, described: std::sync::Once::new() }
+        Self { name, help, described_to: AtomicUsize::new(0) }
+    }
+
+    /// True once for each recorder, since one may be installed after the first calls.
+    #[cfg(feature = "metrics")]
+    fn needs_describing(&self) -> bool {
+        use std::sync::atomic::Ordering::Relaxed;
+        let recorder = metrics::with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
+        self.described_to.load(Relaxed) != recorder
+            && self.described_to.swap(recorder, Relaxed) != recorder
     }
 }
 
@@ -66,7 +78,9 @@ macro_rules! report {
                 let Self(metric) = self;
                 #[cfg(feature = "metrics")]
                 {
-                    metric.described.call_once(|| metrics::$describe!(metric.name, metric.help));
+                    if metric.needs_describing() {
+                        metrics::$describe!(metric.name, metric.help);
+                    }
                     metrics::$find!(
                         metric.name,
                         labels.iter().map(metrics::Label::from).collect::<Vec<_>>()

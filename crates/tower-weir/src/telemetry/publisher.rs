@@ -1,46 +1,115 @@
 //! Keeps gauges up to date, for state that changes with time alone.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::{Gauge, Label, Labels};
 
 /// Soon after a call, and yet not once for each of many calls.
 const FIRST: Duration = Duration::from_millis(50);
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// There is no task.
+const IDLE: u8 = 0;
+/// The task runs, and no call has come since it last published.
+const QUIET: u8 = 1;
+const CALLED: u8 = 2;
+
 pub(crate) trait Gauges: Send + Sync + 'static {
     fn publisher(&self) -> &Publisher;
 
-    /// Sets the gauges. Returns true if they may change with no further call.
-    fn publish(&self) -> bool;
+    /// Sets the gauges. Returns true if they may change at any moment, with no further call.
+    fn publish(&self, readings: &mut Readings) -> bool;
 
     /// Publishes from now on, for as long as there is something to tell.
     fn keep_published(self: &Arc<Self>) {
-        let is_running = &self.publisher().is_running;
-        if !super::IS_ON || is_running.load(Relaxed) || is_running.swap(true, Relaxed) {
+        let signal = &self.publisher().signal;
+        if !super::IS_ON || signal.state.load(Relaxed) == CALLED {
             return;
         }
-        let (gauges, running) = (Arc::downgrade(self), Running(is_running.clone()));
+        if signal.state.swap(CALLED, Relaxed) != IDLE {
+            return signal.wake.notify_one();
+        }
+        let (gauges, running) = (Arc::downgrade(self), Running(signal.clone()));
         tokio::spawn(async move {
-            let _running = running;
-            tokio::time::sleep(FIRST).await;
-            while gauges.upgrade().is_some_and(|gauges| gauges.publish()) {
-                tokio::time::sleep(INTERVAL).await;
+            let Signal { state, wake } = &*running.0;
+            sleep(FIRST).await;
+            while let Some(gauges_now) = gauges.upgrade() {
+                let was_called = state.swap(QUIET, Relaxed) == CALLED;
+                let mut readings = Readings::default();
+                let is_busy = gauges_now.publish(&mut readings);
+                gauges_now.publisher().retire_all_but(readings.series);
+                drop(gauges_now);
+                match readings.expiry {
+                    // The call may not have left its mark yet.
+                    _ if is_busy || was_called => sleep(INTERVAL).await,
+                    Some(expiry) => _ = timeout(expiry, wake.notified()).await,
+                    None if state.load(Relaxed) == QUIET => break,
+                    None => {}
+                }
             }
         });
     }
 }
 
+type Series = HashMap<(&'static str, Vec<Label>), &'static Gauge>;
+
+/// One round of publishing.
+#[derive(Default)]
+pub(crate) struct Readings {
+    series: Series,
+    /// When these will change, if no call comes.
+    pub(crate) expiry: Option<Duration>,
+}
+
+impl Readings {
+    pub(crate) fn set(&mut self, gauge: &'static Gauge, labels: Labels<'_>, value: f64) {
+        gauge.set(labels, value);
+        self.series.insert((gauge.0.name, labels.to_vec()), gauge);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Publisher {
-    is_running: Arc<AtomicBool>,
+    signal: Arc<Signal>,
+    published: Mutex<Series>,
+}
+
+#[derive(Default)]
+struct Signal {
+    state: AtomicU8,
+    wake: Notify,
+}
+
+impl Publisher {
+    /// A recorder keeps a gauge's last value for ever, so one that is gone is set to zero.
+    fn retire_all_but(&self, current: Series) {
+        let mut published = self.published.lock();
+        for ((_, labels), gauge) in published.iter().filter(|(key, _)| !current.contains_key(key)) {
+            gauge.set(labels, 0.0);
+        }
+        *published = current;
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.retire_all_but(Series::new());
+        self.signal.wake.notify_one();
+    }
 }
 
 /// A task can also end by being dropped with its runtime.
-struct Running(Arc<AtomicBool>);
+struct Running(Arc<Signal>);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.store(false, Relaxed);
+        self.0.state.store(IDLE, Relaxed);
     }
 }
