@@ -4,11 +4,13 @@ mod mock;
 mod support;
 
 mod batch;
+mod budget;
 mod cache;
 mod chaos;
 mod circuit_breaker;
 mod contracts;
 mod identity;
+mod meter;
 mod retry;
 mod route;
 mod single_flight;

@@ -1,0 +1,100 @@
+use tower::Layer;
+use tracing::Level;
+use weir_sim::{Chat, Fault, Sim};
+
+use crate::capture::Capture;
+use crate::stack;
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_call_has_one_span_with_the_standard_names_until_its_body_ends() {
+    let capture = Capture::start();
+    let chat = Chat::sized(1000, 500).max_tokens(600).stream_with_usage();
+    let client = stack("single_flight = {}").layer(Sim::new());
+    let response = open(&client, chat.to("https://api.openai.com")).await;
+    assert!(capture.spans().is_empty());
+    Answer::read(response).await;
+
+    let [span] = &capture.spans()[..] else { panic!("{:?}", capture.spans()) };
+    assert_eq!(span.lasted, ms(10_300));
+    for (field, value) in [
+        ("otel.name", "chat sim"),
+        ("otel.kind", "client"),
+        ("server.address", "api.openai.com"),
+        ("server.port", "443"),
+        ("gen_ai.operation.name", "chat"),
+        ("gen_ai.provider.name", "openai"),
+        ("gen_ai.request.model", "sim"),
+        ("gen_ai.request.max_tokens", "600"),
+        ("gen_ai.request.stream", "true"),
+        ("gen_ai.response.model", "sim"),
+        ("gen_ai.response.time_to_first_chunk", "0.32"),
+        ("gen_ai.usage.input_tokens", "1000"),
+        ("gen_ai.usage.output_tokens", "500"),
+        ("error.type", ""),
+        ("weir.source", "provider"),
+        ("weir.attempts", "1"),
+        ("weir.cost", "0.006"),
+    ] {
+        assert_eq!(span.get(field), value, "{field}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_span_tells_how_its_call_went_wrong() {
+    let capture = Capture::start();
+    let faults = [Fault::status(400), Fault::disconnect(), Fault::reset_after(3), Fault::hang()];
+    for fault in faults {
+        let client = stack("retry.attempts = 1").layer(Sim::builder().fault(fault).build());
+        _ = tokio::time::timeout(secs(5), try_send(&client, chat().stream())).await;
+    }
+    let spans = capture.spans();
+    let causes = Vec::from_iter(spans.iter().map(|span| span.get("error.type")));
+    assert_eq!(causes, ["caller_error", "failed", "failed", "cancelled"]);
+    assert!(spans.iter().all(|span| span.get("otel.status_code") == "error"));
+    assert_eq!(spans[0].get("gen_ai.response.time_to_first_chunk"), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_calls_log_nothing_above_debug_even_when_they_wait() {
+    let capture = Capture::start();
+    let weir = stack("cache = {}\nsingle_flight = {}\nlimit.rpm = 1\nbudget.limit = 5");
+    let client = weir.layer(Sim::new());
+    send_all(&client, [chat(), chat(), chat().stream()]).await;
+    send(&client, chat()).await;
+    let events = capture.events();
+    assert!(events.iter().all(|event| event.level() >= Level::DEBUG), "{events:?}");
+    assert!(events.iter().any(|event| event.get("message") == "waiting for quota"));
+    let spans = capture.spans();
+    let slowest = spans.iter().max_by_key(|span| span.lasted).unwrap();
+    assert!(slowest.get("weir.queued_seconds").parse::<f64>().unwrap() >= 60.0, "{slowest:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_in_the_span_mark_retries_circuit_changes_refusals_and_thresholds() {
+    let capture = Capture::start();
+    let weir = stack(
+        "single_flight = {}\nretry.attempts = 2\ncircuit_breaker = { min_calls = 2, probes = 1 }\n\
+         budget = { limit = 0.01, per = 'month', alert_at = [0.5] }",
+    );
+    let client = weir.layer(Sim::builder().fault(Fault::status(503).calls(1..=2)).build());
+    send(&client, chat()).await;
+    send(&client, chat()).await;
+    after(secs(31), send(&client, Chat::sized(1000, 500).stream_with_usage())).await;
+
+    let events = capture.events();
+    let marks = events
+        .iter()
+        .map(|it| (it.level(), ["cause", "state", "code", "unit"].map(|f| it.get(f)).concat()));
+    let expected = [
+        (Level::INFO, "failed"),
+        (Level::WARN, "open"),
+        (Level::INFO, "circuit_open"),
+        (Level::INFO, "half_open"),
+        (Level::INFO, "closed"),
+        (Level::WARN, "cost"),
+    ];
+    assert_eq!(Vec::from_iter(marks), expected.map(|(level, mark)| (level, mark.to_owned())));
+    // The rest come with the passing of time, or while the caller reads the body.
+    assert!(events[..3].iter().all(|event| event.is_in_span), "{events:?}");
+}
