@@ -11,6 +11,7 @@ mod circuit_breaker;
 mod contracts;
 mod identity;
 mod meter;
+mod rate_limit;
 mod retry;
 mod route;
 mod single_flight;
