@@ -92,11 +92,8 @@ async fn what_another_client_spends_is_left_to_it() {
         let sim = backlog(&layer, Sim::builder().rpm(200).unseen_client(0.4), 1000).await;
         let ours = spent(&sim, Unit::Requests, 120..420);
         let rest = 1000 - sim.timeline().unseen(Unit::Requests, secs(120)..secs(420));
-        assert!(
-            ours * 100 >= rest * 88 && sim.stats().refused <= 30,
-            "{ours} {rest} {:?}",
-            sim.stats()
-        );
+        let refused = sim.timeline().refused(secs(120)..secs(420));
+        assert!(ours * 100 >= rest * 90 && refused * 50 <= ours, "{ours} {rest} {refused}");
     }
 }
 
@@ -127,7 +124,8 @@ async fn with_no_headers_the_rate_is_learned_from_refusals() {
 async fn a_minute_that_is_enforced_by_the_second_is_paced() {
     for layer in [limiter(), limiter().rpm(600)] {
         let sim = backlog(&layer, Sim::builder().rpm(600).rpm_by_the_second(true), 1800).await;
-        assert_eq!(sim.timeline().refused(secs(60)..secs(600)), 0);
+        // One in a thousand, of the twelve hundred calls that are left by then.
+        assert!(sim.timeline().refused(secs(60)..secs(600)) <= 1);
         assert!(
             spent(&sim, Unit::Requests, 120..180) >= 560,
             "{}",

@@ -157,6 +157,9 @@ impl Account {
         let loads = Unit::ALL.map(|unit| entry.load(unit));
         for gate in &mut self.gates {
             let unit = gate.quota.unit;
+            // Counting a refused call would hide that others spent the room that it lacked.
+            let is_void = gate.announced.is_some() && spent == Spent::Request;
+            let spent = if is_void { Spent::Nothing } else { spent };
             let amounts = spent.amounts(&entry.forecast, unit, entry.charge);
             gate.settle((loads[unit as usize], entry.at), amounts, now, &mut self.alerts);
         }
