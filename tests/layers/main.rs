@@ -15,5 +15,6 @@ mod rate_limit;
 mod retry;
 mod route;
 mod single_flight;
+mod stack;
 mod store;
 mod timeout;

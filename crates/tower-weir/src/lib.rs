@@ -1,4 +1,83 @@
-//! Tower middleware for programs that call AI APIs.
+//! Tower middleware for programs that call AI APIs: use all of a quota without being refused, never
+//! pay twice for one answer, and ride out an outage, with streams intact.
+//!
+//! The layers see plain [`http`] requests, so they work under any SDK and over any client. They
+//! understand the formats of OpenAI, Azure, Anthropic, Gemini and the compatible servers.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! # let (http_client, request) = (weir_sim::Sim::new(), weir_sim::Chat::new("Hello").request());
+//! use std::time::Duration;
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_weir::{
+//!     CacheLayer, CircuitBreakerLayer, JitterRetryLayer, RateLimitLayer, SingleFlightLayer,
+//! };
+//!
+//! let client = ServiceBuilder::new()
+//!     .layer(CacheLayer::new(Duration::from_secs(300)))
+//!     .layer(SingleFlightLayer::new())
+//!     .layer(JitterRetryLayer::new())
+//!     .layer(CircuitBreakerLayer::new())
+//!     .layer(RateLimitLayer::new().rpm(500).tpm(200_000))
+//!     .service(http_client);
+//! assert_eq!(client.oneshot(request).await?.status(), 200);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Layers
+//!
+//! [`WeirLayer`] is all of them in this order, outermost first, from a builder or a [`Config`].
+//! Each also works alone.
+//!
+//! | Layer | What it does |
+//! |---|---|
+//! | [`InspectLayer`] | Tells the others how to read requests |
+//! | [`MeterLayer`] | Counts tokens and cost, and opens a span |
+//! | [`DeadlineLayer`] | Bounds the whole call |
+//! | [`CacheLayer`] | Serves an answer again |
+//! | [`SingleFlightLayer`] | Lets identical calls share one |
+//! | [`BatchLayer`] | Merges embedding calls |
+//! | [`RouteLayer`] | Chooses a model, and falls back to the next |
+//! | [`JitterRetryLayer`] | Tries again |
+//! | [`BudgetLayer`] | Stops at a limit on spending |
+//! | [`CircuitBreakerLayer`] | Stops calling a provider that is failing |
+//! | [`RateLimitLayer`] | Keeps within quotas of requests and tokens |
+//! | [`TimeoutLayer`] | Bounds one attempt |
+//!
+//! # What holds for every layer
+//!
+//! - The error type stays that of the inner service. A layer refuses a call with a response, which
+//!   has a [`Refusal`] extension. A failure after the headers is a [`BodyError`].
+//! - A call ends when its body ends, so read or drop each body. Frames pass on as they arrive.
+//! - Dropping a call or a body is safe at any point, and frees all that it holds.
+//! - Clones of a layer share their state. A builder method makes new state, so finish a layer
+//!   before you clone or apply it.
+//! - Memory is bounded, and credentials and prompts never reach logs, metrics or store keys.
+//! - Calls must run within a tokio runtime that has its timer on.
+//!
+//! A request can carry a [`Priority`], a [`Deadline`], its size in [`Tokens`] and a [`Scope`] as
+//! extensions. Every response has a [`Report`].
+//!
+//! # Panics
+//!
+//! A builder method panics on a senseless value, such as a limit of zero or a share above one, and
+//! says what would be valid. A [`Config`] gives an error for the same values. A duration over ten
+//! years is taken as ten years.
+//!
+//! # Features
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `client` | A pooled HTTP client with TLS, in the module `client` |
+//! | `hickory` | A DNS cache for that client |
+//! | `metrics` | Reports to the `metrics` facade |
+//!
+//! The crate `tower-weir-reqwest` puts the layers into reqwest and async-openai, and
+//! `tower-weir-redis` shares limits, budgets and the cache between processes.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod backlog;
 mod batch;
@@ -40,7 +119,7 @@ pub use circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, Wh
 pub use deadline::DeadlineLayer;
 #[doc(hidden)]
 pub use fleet::seam as __fleet;
-pub use grpc::*;
+pub use grpc::{GrpcChannel, GrpcChannelLayer};
 pub use inspect::InspectLayer;
 pub use meter::{MeterLayer, ModelSnapshot};
 pub use money::{Cost, Price, Prices};
@@ -56,3 +135,7 @@ pub use single_flight::SingleFlightLayer;
 pub use stack::{Config, Snapshot, WeirLayer};
 pub use store::{CacheStore, Lease};
 pub use timeout::TimeoutLayer;
+
+#[cfg(all(doctest, feature = "client"))]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -127,10 +127,14 @@ impl Ledger {
         let took = now.saturating_sub(entry.at).min(MAX_TRANSIT);
         self.transit = Some(self.transit.map_or(took, |old| took.max(old - old / 64)));
         if let Some(hint) = answer.pause {
-            let is_explained = readings.clone().any(|reading| {
+            let mut is_explained = false;
+            for reading in readings {
                 let needed = 2.0 * entry.load(reading.unit).upfront.max(0.5);
-                reading.remaining.is_some_and(|remaining| (remaining as f64) < needed)
-            });
+                if reading.remaining.is_some_and(|remaining| (remaining as f64) < needed) {
+                    learn::contest(&mut self.account, reading.unit, now);
+                    is_explained = true;
+                }
+            }
             let rpm = rpm(&self.account);
             brake.throttle(&Throttle { booked: entry.at, hint, is_explained, rpm }, now);
         } else if answer.verdict == Verdict::Success {

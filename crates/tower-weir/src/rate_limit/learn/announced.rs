@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::window::WindowGuess;
 use crate::clock::Time;
-use crate::provider::QuotaReading;
+use crate::provider::{QuotaReading, Unit};
 use crate::quota::{Counter, MAX_TRANSIT, Pacer};
 use crate::rate_limit::account::Account;
 use crate::rate_limit::gate::Gate;
@@ -30,6 +30,7 @@ pub(in crate::rate_limit) struct Announced {
     window: WindowGuess,
     /// A configured quota is at least as strict.
     is_covered: bool,
+    contested_until: Time,
     read_at: Time,
     /// The most that others had spent, in this span and in the one before.
     peaks: [f64; 2],
@@ -109,11 +110,21 @@ pub(in crate::rate_limit) fn follow(
     gate.announced = Some(announced);
 }
 
+/// The provider has refused a call for lack of room in this quota, so our count alone is not enough.
+pub(in crate::rate_limit) fn contest(account: &mut Account, unit: Unit, now: Time) {
+    for gate in account.gates.iter_mut().filter(|gate| gate.quota.unit == unit) {
+        if let Some(announced) = &mut gate.announced {
+            announced.contested_until = now + 2 * gate.quota.window;
+        }
+    }
+}
+
 impl Announced {
     fn new(now: Time) -> Self {
         Self {
             window: WindowGuess::new(now),
             is_covered: false,
+            contested_until: Time::ZERO,
             read_at: now,
             peaks: [0.0; _],
             span_ends: now,
@@ -175,7 +186,7 @@ impl Announced {
     }
 
     pub(in crate::rate_limit) fn is_redundant(&self) -> bool {
-        self.is_covered && self.foreign() == 0.0
+        self.is_covered && self.foreign() == 0.0 && self.contested_until <= self.read_at
     }
 
     /// False if the limit may have been raised since it was last read.
