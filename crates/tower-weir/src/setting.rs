@@ -110,22 +110,28 @@ checked!(
 );
 checked!(
     Wait(Duration),
-    humantime::parse_duration,
+    duration,
     |_: &Duration| true,
     "a duration such as \"0s\", \"500ms\" or \"2m\""
 );
 checked!(
     Span(Duration),
-    humantime::parse_duration,
+    duration,
     |span: &Duration| !span.is_zero(),
     "a duration above zero, such as \"500ms\", \"90s\" or \"5m\""
 );
 checked!(
     Window(Duration),
-    humantime::parse_duration,
+    duration,
     |span: &Duration| (Duration::from_millis(1)..=Duration::from_secs(366 * 86_400)).contains(span),
     "a duration from \"1ms\" to \"366d\", such as \"10s\", \"1m\" or \"1d\""
 );
+
+/// To humantime `5M` is five months of 30.44 days, which nobody means.
+fn duration(text: &str) -> Result<Duration, ()> {
+    let has_months = text.contains('M') || text.contains("month");
+    humantime::parse_duration(text).ok().filter(|_| !has_months).ok_or(())
+}
 
 /// Longer durations are taken as this, ten years, so that adding one to a clock cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(3650 * 86_400);

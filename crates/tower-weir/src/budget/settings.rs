@@ -59,8 +59,6 @@ fn default_keys() -> Count {
 fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Calendar, D::Error> {
     let parse = |text: &str| match text {
         "month" => Some(Calendar::Monthly),
-        // To humantime a month is 30.44 days, which nobody means.
-        _ if text.contains("month") || text.contains('M') => None,
         _ => Window::parse(text).map(|window| Calendar::Every(window.0)),
     };
     Expect { valid: "\"month\", or a duration such as \"1h\" or \"1d\"", parse }.read(from)

@@ -42,6 +42,8 @@ pub fn run(
     provider: (Algorithm, u64),
 ) -> Run {
     let (algorithm, seed) = provider;
+    // The jitter of retries.
+    fastrand::seed(seed);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime").block_on(async {
