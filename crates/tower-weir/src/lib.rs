@@ -114,7 +114,7 @@ pub use batch::BatchLayer;
 pub use body::{Body, BodyError, BodyErrorKind};
 pub use budget::{BudgetLayer, BudgetSnapshot};
 pub use cache::CacheLayer;
-pub use call::{Deadline, Identity, Outcome, Priority, Report, Scope, Source};
+pub use call::{Deadline, Outcome, Priority, Report, Scope, Source};
 pub use circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, WhenOpen};
 pub use deadline::DeadlineLayer;
 #[doc(hidden)]
@@ -133,7 +133,7 @@ pub use service::{ResponseFuture, Weir};
 pub use setting::ConfigError;
 pub use single_flight::SingleFlightLayer;
 pub use stack::{Config, Snapshot, WeirLayer};
-pub use store::{CacheStore, Lease};
+pub use store::{CacheStore, Identity, Lease};
 pub use timeout::TimeoutLayer;
 
 #[cfg(all(doctest, feature = "client"))]

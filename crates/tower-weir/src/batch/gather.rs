@@ -13,8 +13,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::member::Member;
 use super::{Settings, Shared, merged};
-use crate::call::{Call, Identity, Priority, Reuse};
+use crate::call::{Call, Priority, Reuse};
 use crate::provider::Inputs;
+use crate::store::Identity;
 
 /// The backlog bounds these channels.
 pub(super) type Table = DashMap<Kind, mpsc::UnboundedSender<Member>>;

@@ -9,9 +9,10 @@ use http::header::{CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 
 use super::merged::{reply_with, vectors_in};
-use crate::call::{Call, Identity, Reuse, Source};
+use crate::call::{Call, Reuse, Source};
 use crate::provider::{Inputs, Portion, Tokens, Vectors, Verdict};
 use crate::reply::Reply;
+use crate::store::Identity;
 use crate::store::{Key, Store};
 
 /// What the cache has for each of a call's inputs.

@@ -1,47 +1,8 @@
 //! What makes two calls the same call.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
-
 use super::{Call, Scope};
 use crate::provider::headers;
-
-/// A cryptographic digest of all that can change a call's answer, or who may see it.
-///
-/// It is displayed as 64 hexadecimal digits, and reveals no credential or prompt.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Identity([u8; 32]);
-
-impl Identity {
-    /// The digest.
-    pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
-    }
-}
-
-impl From<[u8; 32]> for Identity {
-    fn from(digest: [u8; 32]) -> Self {
-        Self(digest)
-    }
-}
-
-impl Hash for Identity {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.0[..8]);
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        blake3::Hash::from(self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Identity({self})")
-    }
-}
+use crate::store::Identity;
 
 impl Call {
     /// The identity of a call with this head and `body`.
@@ -74,7 +35,7 @@ impl Call {
         }
         rest.extend_from_slice(&(body.len() as u64).to_le_bytes());
         // The body goes first, since BLAKE3 is fastest on long input that starts a chunk.
-        Identity(blake3::Hasher::new().update(body).update(&rest).finalize().into())
+        Identity::from(*blake3::Hasher::new().update(body).update(&rest).finalize().as_bytes())
     }
 
     /// True if the identity tells this caller from others. A credential that is added below the

@@ -18,7 +18,6 @@ use http::{Request, request::Parts};
 use tokio::time::Instant;
 
 pub use extensions::{Deadline, Priority, Scope};
-pub use identity::Identity;
 pub(crate) use intake::{Inspection, Intake};
 use journey::Patience;
 pub(crate) use journey::{Chosen, Journey, Mark};
@@ -27,6 +26,7 @@ pub use report::{Outcome, Report, Source};
 use crate::body::{Body, BodyError};
 use crate::provider::{Format, Mask, Summary, Usage, headers};
 use crate::reply::Reply;
+use crate::store::Identity;
 
 pub(crate) struct Call {
     /// Empty once the call has been sent or detached, unless `keep` was set.

@@ -18,9 +18,10 @@ use parking_lot::Mutex;
 use super::tape::Tape;
 use super::wakers::Wakers;
 use crate::body::{BodyError, BodyErrorKind, Polled};
-use crate::call::{Identity, Journey};
+use crate::call::Journey;
 use crate::provider::{Ending, Verdict};
 use crate::reply::{Refusal, Reply};
+use crate::store::Identity;
 
 pub(super) type Table = DashMap<Identity, Weak<Flight>>;
 

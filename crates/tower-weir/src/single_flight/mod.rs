@@ -14,12 +14,13 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::body::Body;
-use crate::call::{Call, Identity, Reuse, Source};
+use crate::call::{Call, Reuse, Source};
 use crate::clock::before;
 use crate::provider::Verdict;
 use crate::reply::{Refusal, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{Count, setters};
+use crate::store::Identity;
 use flight::{Attempt, Flight, Landing, Seat, Table};
 
 /// Lets identical concurrent calls share one upstream call, streams included.

@@ -1,5 +1,6 @@
 //! Where cached answers are kept: in memory, or in a store of the user's.
 
+mod identity;
 mod shared;
 
 use std::sync::Arc;
@@ -12,9 +13,9 @@ use quick_cache::{OptionsBuilder, Weighter};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::backlog::Backlog;
-use crate::call::Identity;
 use crate::clock::{Clock, Time};
 use crate::setting::Count;
+pub use identity::Identity;
 pub(crate) use shared::DynStore;
 pub use shared::{CacheStore, Lease};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
 
-use crate::call::Identity;
+use super::Identity;
 
 /// A place to keep cached answers, other than this process's memory.
 ///
