@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Client, ErrorKind, RedisError, RedisResult, Script};
+use redis::{Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Script};
 use tokio::time::{Instant, sleep, timeout};
 use tower_weir::__fleet::{LEASE, Phase, TICK};
 
@@ -41,6 +41,10 @@ pub(crate) enum Traffic {
 impl Server {
     pub(crate) async fn start(url: &str, settings: Builder) -> Result<Arc<Self>, Problem> {
         let client = Client::open(url).map_err(|_| Problem::Url)?;
+        // rustls panics if it is built with two providers, and none has been chosen.
+        if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
+            _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
         let (keys, id) = (Keys::new(&settings.prefix), unique());
         let started = within(CONNECT_TIMEOUT, async {
             let connections = connect(&client).await?;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower::Layer;
 use tower_weir::__fleet::LEASE;
-use tower_weir::{Alert, CacheLayer, Quota, RateLimitLayer, RefusalKind, WeirLayer};
+use tower_weir::{Alert, CacheLayer, Limits, Quota, RateLimitLayer, RefusalKind, WeirLayer};
 use weir_local_redis::Redis;
 use weir_sim::{Limit, Sim};
 
@@ -62,6 +62,26 @@ async fn a_queue_that_waits_does_not_spin_on_redis() {
         let made = exchanges(&redis) - before;
         assert!(made <= most, "{model}: {made}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn of_many_lanes_that_wait_for_a_global_limit_only_one_asks_and_all_get_through() {
+    let (redis, sim) = (Redis::start(), instant());
+    let layer = RateLimitLayer::new().global(Limits::new().max_concurrent(1));
+    let held = open(&over(&sim, &store(&redis).await, layer.clone()), &chat().stream()).await;
+    let client = over(&sim, &store(&redis).await, layer);
+    let calls = (0..100).map(|model| send(&client, &chat().model(&model.to_string())));
+    let calls = tokio::spawn(join_all(calls));
+    sleep(secs(2)).await;
+    let before = exchanges(&redis);
+    sleep(secs(2)).await;
+    // An exchange reads the lane's record and the global one.
+    let made = (exchanges(&redis) - before) / 2.0;
+    assert!(made <= 20.0, "{made}");
+    drop(held);
+    assert!(calls.await.unwrap().iter().all(Result::is_ok));
+    assert_eq!(sim.stats().peak_open, 1);
 }
 
 #[tokio::test]
@@ -153,8 +173,7 @@ async fn a_budget_survives_a_restart_with_the_calls_that_were_cut_off() {
 #[ignore = "needs redis-server"]
 async fn a_budget_starts_again_with_its_period() {
     let redis = Redis::start();
-    let prices = tower_weir::Prices::new().model(weir_sim::MODEL, tower_weir::Price::new(0.0, 1e4));
-    let layer = tower_weir::BudgetLayer::new(2.0, secs(2), prices).store(store(&redis).await);
+    let layer = budget_per(2, secs(2)).store(store(&redis).await);
     let client = [layer.layer(instant())];
     series(&client, &paid(), 1).await;
     for _ in 0..2 {

@@ -73,8 +73,12 @@ pub fn chat() -> Chat {
 
 /// A budget for this many [`paid`] calls, in a period that will not end during a test.
 pub fn budget(calls: u32) -> BudgetLayer {
+    budget_per(calls, secs(366 * 86_400))
+}
+
+pub fn budget_per(calls: u32, period: Duration) -> BudgetLayer {
     let prices = Prices::new().model(MODEL, Price::new(0.0, 10_000.0));
-    BudgetLayer::new(calls.into(), secs(366 * 86_400), prices)
+    BudgetLayer::new(calls.into(), period, prices)
 }
 
 /// A call that costs 1, as is foreseen.

@@ -227,6 +227,7 @@ impl Member {
             until,
             priority: rank.priority(),
             input: if by_size { entry.forecast.input } else { 0 },
+            is_global: stop.scope > 0,
         }
     }
 }

@@ -54,6 +54,7 @@ struct Shut {
     /// It holds for no call of a higher priority, or with less input.
     priority: Priority,
     input: u64,
+    is_global: bool,
 }
 
 /// A booking's place in the fleet's books.
@@ -137,7 +138,9 @@ impl Lane {
             },
         };
         member.is_asking = matches!(opening.cause, Cause::Store);
-        Err(Blocked::by(opening))
+        // Of the lanes that wait for the global limits, only the first in line asks the store.
+        let is_global = member.shut.as_ref().is_some_and(|shut| shut.is_global);
+        Err(if is_global { Blocked::globally(opening) } else { Blocked::by(opening) })
     }
 
     /// Books a call if this process's share has room for it.
