@@ -1,12 +1,15 @@
 //! A connection to one server or to a Cluster.
 
 use std::collections::HashMap;
+use std::io;
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
+use redis::cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo};
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, RedisFuture, RedisResult, Value,
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, InfoDict, Pipeline, RedisFuture,
+    RedisResult, Value,
 };
 
 /// It has no deadlines of its own: whoever uses it sets one.
@@ -28,7 +31,15 @@ impl Connection {
             return Ok(Self::Single(single));
         }
         let cluster = ClusterClient::new([client.get_connection_info().clone()])?;
-        cluster.get_async_connection().await.map(Self::Cluster)
+        let mut cluster = cluster.get_async_connection().await?;
+        // The client leaves out a primary that it cannot reach, even from a ping to all of them.
+        let info: InfoDict = redis::cmd("CLUSTER").arg("INFO").query_async(&mut single).await?;
+        let all = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
+        let replies = cluster.route_command(redis::cmd("PING"), all).await?;
+        if replies.as_map_iter().map(Iterator::count) < info.get("cluster_size") {
+            return Err(io::Error::other("a primary of the Cluster cannot be reached").into());
+        }
+        Ok(Self::Cluster(cluster))
     }
 }
 

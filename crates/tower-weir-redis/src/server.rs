@@ -2,12 +2,14 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Script};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 use tower_weir::__fleet::{LEASE, Phase, TICK};
 
 use crate::builder::{Builder, Problem};
@@ -29,6 +31,8 @@ pub(crate) struct Server {
     id: String,
     pub(crate) condition: Mutex<Condition>,
     connections: Mutex<[Connection; 2]>,
+    /// One slow command need not mean much, so the first check comes at once.
+    on_outage: Arc<Notify>,
 }
 
 /// Each has a connection of its own, so that a large answer does not hold up an admission.
@@ -52,8 +56,10 @@ impl Server {
         });
         let (beat, connections) = started.await.map_err(|error| problem(&client, error))?;
         let (condition, connections) = (Mutex::new(Condition::new(beat)), Mutex::new(connections));
-        let server = Arc::new(Self { settings, keys, client, id, condition, connections });
-        tokio::spawn(watch(Arc::downgrade(&server)));
+        let on_outage = Arc::default();
+        let server =
+            Arc::new(Self { settings, keys, client, id, condition, connections, on_outage });
+        tokio::spawn(watch(Arc::downgrade(&server), server.on_outage.clone()));
         Ok(server)
     }
 
@@ -80,6 +86,7 @@ impl Server {
 
     fn fail(&self, error: &RedisError) {
         if self.condition.lock().fail(Instant::now()) {
+            self.on_outage.notify_one();
             let cause = if error.is_timeout() { "timeout" } else { error.category() };
             let (code, when_down) = (error.code(), self.settings.when_down);
             tracing::warn!(
@@ -116,10 +123,13 @@ impl Server {
     }
 }
 
-async fn watch(server: Weak<Server>) {
+async fn watch(server: Weak<Server>, on_outage: Arc<Notify>) {
     let (mut phase, mut outages) = (Phase::Sharing, 0);
+    // A fleet often starts together, and a process should know its size early.
+    let mut pause = TICK / 64;
     loop {
-        sleep(if phase == Phase::Sharing { TICK } else { TICK / 4 }).await;
+        pause = (pause * 2).min(if phase == Phase::Sharing { TICK } else { TICK / 4 });
+        _ = timeout(pause, on_outage.notified()).await;
         let Some(server) = server.upgrade() else { return };
         server.check().await;
         phase = server.phase();
@@ -149,7 +159,12 @@ async fn heartbeat(connections: [Connection; 2], keys: &Keys, id: &str) -> Redis
 }
 
 async fn within<T>(time: Duration, task: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
-    timeout(time, task).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    let mut task = pin!(task);
+    if let Ok(result) = timeout(time - time / 10, &mut task).await {
+        return result;
+    }
+    // If it was this process that stood still, the reply is there and only has yet to be read.
+    timeout(time / 10, task).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
 }
 
 fn problem(client: &Client, error: RedisError) -> Problem {

@@ -146,6 +146,34 @@ async fn a_restarted_redis_is_told_again_what_was_spent() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_process_that_alone_lost_its_connection_adds_nothing_to_what_the_others_spend() {
+    let redis = Redis::start();
+    let stores = stores::<1>(patient(), &redis).await;
+    redis.ask(&["client", "kill", "type", "normal"]);
+    reach(Phase::Resuming, &stores).await;
+    let other = over(&instant(), &store(&redis).await, strict().rpm(10));
+    assert_eq!(burst(&[other], &chat(), 8).await, 8);
+    assert_eq!(burst(&[over(&instant(), &stores[0], strict().rpm(10))], &chat(), 8).await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_process_that_stands_still_does_not_take_redis_for_down() {
+    let redis = Redis::start();
+    let [store] = stores(RedisStore::builder().timeout(secs(2)), &redis).await;
+    let client = over(&instant(), &store, strict().rpm(10));
+    send(&client, &chat()).await.unwrap();
+    redis.freeze();
+    let call = tokio::spawn(send(&client, &chat()));
+    sleep(ms(50)).await;
+    redis.thaw();
+    std::thread::sleep(secs(3));
+    assert!(call.await.unwrap().is_ok());
+    assert_eq!(store.health().outages, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_report_that_timed_out_and_still_arrived_counts_once() {
     let redis = Redis::start();
     let stores = stores::<1>(brisk(), &redis).await;
@@ -181,8 +209,11 @@ async fn a_cluster_with_a_frozen_primary_is_down_until_that_thaws() {
     for model in 0..10 {
         assert!(send(&client, &chat().model(&model.to_string())).await.is_ok());
     }
-    sleep(secs(3)).await;
-    assert_eq!(stores[0].health().phase, Phase::Down);
+    reach(Phase::Down, &stores).await;
+    for _ in 0..60 {
+        sleep(ms(100)).await;
+        assert_eq!(stores[0].health().phase, Phase::Down);
+    }
     nodes[1].thaw();
     reach(Phase::Sharing, &stores).await;
     assert_eq!(stores[0].health().outages, 1);

@@ -44,7 +44,8 @@ pub struct Health {
 pub enum Phase {
     Sharing,
     Down,
-    /// The store is back, but its counts are too low until every process has reported.
+    /// The store is back, but its counts are too low until every process has reported. A call
+    /// must fit both them and the process's share.
     Resuming,
 }
 

@@ -42,6 +42,10 @@ pub(super) struct Booking {
 }
 
 impl Booking {
+    pub(super) fn with_ticket(self, ticket: Ticket) -> Self {
+        Self { ticket: Some(ticket), ..self }
+    }
+
     /// The call as the lane has booked it, and then as the global account has, if it has.
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry> {
         std::iter::once(self.entry).chain(self.global.map(|charge| Entry { charge, ..self.entry }))

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Member, Shut, Ticket};
+use super::{Member, Shut};
 use crate::clock::Time;
-use crate::fleet::seam::{Answer, Exchange, Millis, Phase, Rule, Stop, TICK};
+use crate::fleet::seam::{Answer, Exchange, Health, Millis, Phase, Rule, Stop, TICK};
 use crate::fleet::{Needs, Now, Party, Step, millis};
 use crate::provider::Unit;
 use crate::quota::MAX_TRANSIT;
@@ -25,6 +25,7 @@ const POLL: (Duration, Duration) = (Duration::from_millis(5), Duration::from_mil
 pub(in crate::rate_limit) struct Asked {
     claims: Vec<(Rank, Entry)>,
     at: Time,
+    health: Health,
     paused_until: Time,
 }
 
@@ -48,7 +49,7 @@ impl Party for Lane {
                 self.learn(state, member, &answer, now);
                 member.paused_until = member.paused_until.max(asked.paused_until);
                 member.is_in_line = exchange.backlog > answer.granted;
-                self.let_go(state, member, (exchange, &asked.claims), &answer, now);
+                self.let_go(state, member, (exchange, &asked), &answer, now);
             }
         });
         self.wake();
@@ -76,11 +77,18 @@ impl Lane {
 
     /// The circumstances of a call, if nothing but the store can hold it back. The lane's configured
     /// limits are left to that, so that a lane which has filled them keeps its place in line.
-    fn room_for(&self, state: &State, rank: Rank, entry: &Entry) -> Option<Moment> {
+    fn room_for(
+        &self,
+        (state, member): (&State, &mut Member),
+        (rank, entry): (Rank, &Entry),
+        health: Health,
+    ) -> Option<Moment> {
         let moment = state.ledger.moment(entry, self.common.settings.share_for(rank.priority()));
-        let has_room = state.ledger.learned_opening(entry, &moment, rank.attempts).likely
-            <= entry.at
-            && self.common.global.check(entry, &moment, (rank, state.place)).is_ok();
+        let share = self.share_opening(member, &state.ledger.account, (entry, &moment), health);
+        let has_room =
+            state.ledger.learned_opening(entry, &moment, rank.attempts).and(share).likely
+                <= entry.at
+                && self.common.global.check(entry, &moment, (rank, state.place)).is_ok();
         has_room.then_some(moment)
     }
 
@@ -88,8 +96,10 @@ impl Lane {
         let (health, ledger) = (member.link.health(), &state.ledger);
         let waiters = state.queue.waiters.iter();
         let mut calls = waiters.map(|(&rank, waiter)| (rank, ledger.entry(&waiter.request, now)));
-        let first = calls.next().filter(|_| health.phase == Phase::Sharing);
-        let first = first.and_then(|(rank, it)| Some((rank, it, self.room_for(state, rank, &it)?)));
+        let first = calls.next().filter(|_| health.phase != Phase::Down);
+        let first = first.and_then(|(rank, it)| {
+            Some((rank, it, self.room_for((state, member), (rank, &it), health)?))
+        });
         let shut = first.as_ref().and_then(|(rank, entry, _)| member.shut_for(entry, *rank, now));
         let shut_for = shut.map(|shut| shut.until - now);
         member.is_asking = first.is_some() && shut_for.is_none();
@@ -139,7 +149,7 @@ impl Lane {
             member.global.follow(all, &self.common.settings.alert_at, now.there, |_| 0);
             member.global.report(all, entries.map(|entry| entry.under(&all.limits)), share, now)
         }));
-        Step::Ask(exchange, Asked { claims, at: now.here, paused_until })
+        Step::Ask(exchange, Asked { claims, at: now.here, health, paused_until })
     }
 
     /// Takes in the state of the fleet.
@@ -167,23 +177,21 @@ impl Lane {
         &self,
         state: &mut State,
         member: &mut Member,
-        (exchange, claims): (&Exchange, &[(Rank, Entry)]),
+        (exchange, asked): (&Exchange, &Asked),
         answer: &Answer,
         now: Now,
     ) {
-        let mut booked = 0;
+        let (claims, health, mut booked) = (&asked.claims, asked.health, 0);
         for &(rank, entry) in claims.iter().take(answer.granted) {
             let entry = Entry { at: now.here, ..entry };
-            let moment = state.queue.waiters.get(&rank).and(self.room_for(state, rank, &entry));
+            let moment = self.room_for((state, member), (rank, &entry), health);
+            let moment = moment.filter(|_| state.queue.waiters.contains_key(&rank));
             let booking = moment.and_then(|moment| self.book(state, (entry, &moment), rank).ok());
-            let Some(mut booking) = booking else {
+            let Some(booking) = booking else {
                 member.give_back(self, &entry, exchange.scopes.len() > 1, now.there);
                 continue;
             };
-            booking.ticket =
-                Some(Ticket { at: now.there, outage: None, peers: state.ledger.peers });
-            let parts = [&mut member.own, &mut member.global].into_iter();
-            parts.zip(booking.entries()).for_each(|(part, entry)| part.take(&entry));
+            let booking = self.ticketed(member, booking, (now.there, state.ledger.peers), health);
             state.queue.waiters.remove(&rank).into_iter().for_each(|it| it.decide(Ok(booking)));
             booked += 1;
         }

@@ -77,14 +77,21 @@ impl Fallback {
         Opening::perhaps(opening.likely, opening.cause)
     }
 
-    pub(super) fn book(&mut self, entry: &Entry) {
-        self.share.iter_mut().for_each(|(_, share)| share.book(entry));
+    pub(super) fn book(&mut self, outage: u64, entry: &Entry) {
+        if let Some(share) = self.share_in(outage) {
+            share.book(entry);
+        }
     }
 
     pub(super) fn settle(&mut self, outage: u64, entry: &Entry, spent: Spent, now: Time) {
-        if let Some((_, share)) = self.share.as_mut().filter(|(of, _)| *of == outage) {
+        // Global limits that were set in the meantime have not booked the call.
+        if let Some(share) = self.share_in(outage).filter(|share| share.in_flight > 0) {
             share.settle(entry, spent, now);
         }
+    }
+
+    fn share_in(&mut self, outage: u64) -> Option<&mut Account> {
+        self.share.as_mut().filter(|(of, _)| *of == outage).map(|(_, share)| share)
     }
 }
 

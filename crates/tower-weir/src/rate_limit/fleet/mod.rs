@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(super) use fallback::Fallback;
 use part::Part;
 
-use super::account::Entry;
+use super::account::{Account, Entry};
 use super::gate::Moment;
 use super::lane::{Blocked, Lane, State};
 use super::ledger::Booking;
@@ -124,12 +124,12 @@ impl Lane {
         let Some(member) = &mut state.fleet else { return self.book(state, (entry, moment), rank) };
         self.common.global.check(&entry, moment, (rank, state.place)).map_err(Blocked::globally)?;
         let health = member.link.health();
+        let own = self.share_opening(member, &state.ledger.account, (&entry, moment), health);
         let opening = match health.phase {
             Phase::Down if health.refuses => Opening::perhaps(ON_CHANGE, Cause::StoreDown),
-            Phase::Down | Phase::Resuming => {
-                return self.admit_by_share(state, (entry, moment), rank, health);
-            }
-            Phase::Sharing => match member.shut_for(&entry, rank, entry.at) {
+            _ if own.likely > entry.at => own,
+            Phase::Down => return self.book_unseen(state, (entry, moment), rank, health),
+            _ => match member.shut_for(&entry, rank, entry.at) {
                 Some(shut) => shut.opening,
                 None => {
                     member.link.wake();
@@ -137,44 +137,76 @@ impl Lane {
                 }
             },
         };
-        member.is_asking = matches!(opening.cause, Cause::Store);
+        member.is_asking = opening.is_pending();
         // Of the lanes that wait for the global limits, only the first in line asks the store.
-        let is_global = member.shut.as_ref().is_some_and(|shut| shut.is_global);
+        let is_global = health.phase == Phase::Sharing
+            && member.shut.as_ref().is_some_and(|shut| shut.is_global);
         Err(if is_global { Blocked::globally(opening) } else { Blocked::by(opening) })
     }
 
-    /// Books a call if this process's share has room for it.
-    fn admit_by_share(
+    /// When a call fits this process's share, which binds until sharing has fully resumed.
+    fn share_opening(
+        &self,
+        member: &mut Member,
+        account: &Account,
+        (entry, moment): (&Entry, &Moment),
+        health: Health,
+    ) -> Opening {
+        if health.phase == Phase::Sharing {
+            return Opening::NOW;
+        }
+        let (now, mut shared) = (member.link.now(entry.at), self.common.fallback.lock());
+        let global = self.common.global.read(|account| {
+            shared.opening(account, (&entry.under(&account.limits), moment), health, now)
+        });
+        let own = member.fallback.opening(account, (entry, moment), health, now);
+        own.and(global.unwrap_or(Opening::NOW))
+    }
+
+    /// Books a call of which the store will hear only once it is back.
+    fn book_unseen(
         &self,
         state: &mut State,
         (entry, moment): (Entry, &Moment),
         rank: Rank,
         health: Health,
     ) -> Result<Booking, Blocked> {
-        let Some(member) = &mut state.fleet else { return self.book(state, (entry, moment), rank) };
-        let (now, mut shared) = (member.link.now(entry.at), self.common.fallback.lock());
-        member.is_asking = false;
-        let own = member.fallback.opening(&state.ledger.account, (&entry, moment), health, now);
-        let global = self.common.global.read(|account| {
-            shared.opening(account, (&entry.under(&account.limits), moment), health, now)
-        });
-        let opening = own.and(global.unwrap_or(Opening::NOW));
-        if opening.likely > entry.at {
-            return Err(Blocked::by(opening));
-        }
+        let Some(mut member) = state.fleet.take() else {
+            return self.book(state, (entry, moment), rank);
+        };
+        let now = member.link.now(entry.at);
         member.follow(self, &state.ledger.account, now);
-        let mut booking = self.book(state, (entry, moment), rank)?;
-        let Some(member) = &mut state.fleet else { return Ok(booking) };
-        let peers = state.ledger.peers;
-        booking.ticket = Some(Ticket { at: now.there, outage: Some(health.outages), peers });
-        let parts = [(&mut member.own, &mut member.fallback), (&mut member.global, &mut *shared)];
-        for ((part, fallback), entry) in parts.into_iter().zip(booking.entries()) {
-            part.spend(now.there, |unit| entry.load(unit).upfront as i64);
-            part.take(&entry);
-            fallback.book(&entry);
+        let booked = self.book(state, (entry, moment), rank).map(|booking| {
+            let parts = [&mut member.own, &mut member.global].into_iter();
+            for (part, entry) in parts.zip(booking.entries()) {
+                part.spend(now.there, |unit| entry.load(unit).upfront as i64);
+            }
+            member.link.touch();
+            self.ticketed(&mut member, booking, (now.there, state.ledger.peers), health)
+        });
+        member.is_asking = false;
+        state.fleet = Some(member);
+        booked
+    }
+
+    /// Counts a booking among the member's calls in flight, and against its share if that binds.
+    fn ticketed(
+        &self,
+        member: &mut Member,
+        booking: Booking,
+        (at, peers): (Millis, [u64; 4]),
+        health: Health,
+    ) -> Booking {
+        let parts = [&mut member.own, &mut member.global].into_iter();
+        parts.zip(booking.entries()).for_each(|(part, entry)| part.take(&entry));
+        let outage = (health.phase != Phase::Sharing).then_some(health.outages);
+        if let Some(outage) = outage {
+            let fallbacks = [&mut member.fallback, &mut *self.common.fallback.lock()];
+            for (fallback, entry) in fallbacks.into_iter().zip(booking.entries()) {
+                fallback.book(outage, &entry);
+            }
         }
-        member.link.touch();
-        Ok(booking)
+        booking.with_ticket(Ticket { at, outage, peers })
     }
 
     /// Notes how a call has ended, for the link to tell the store.
