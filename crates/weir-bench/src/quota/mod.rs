@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
     /// Runs of each alternative, which take far longer. Zero leaves them out.
-    #[arg(long, default_value_t = 2)]
+    #[arg(long, default_value_t = 1)]
     peer_seeds: u64,
     /// Only the cases whose names contain this.
     #[arg(long, default_value = "")]
