@@ -116,7 +116,8 @@ fn free_port() -> u16 {
 fn launch(command: &mut Command) -> Child {
     wait(|| {
         let mut child = command.spawn().expect("redis-server should be installed");
-        let mut log = BufReader::new(child.stdout.take()?).lines().map_while(Result::ok);
+        let mut log =
+            BufReader::new(child.stdout.take().expect("a pipe")).lines().map_while(Result::ok);
         if log.any(|line| line.contains("Ready to accept connections")) {
             return Some(child);
         }

@@ -53,6 +53,8 @@ pub async fn main(load: &Load, windows: u32) -> Result<()> {
 }
 
 async fn run(case: Case, load: &Load, span: Range<Duration>) -> Result<String> {
+    // The cases share one machine, so their bursts are kept apart.
+    sleep(load.window() / 15 * case as u32).await;
     let mut redis = Redis::start();
     let sim = Sim::builder().limit(Limit::tokens(load.tokens).per(load.window()));
     let sim = sim.network_delay(NETWORK).history(History::Timeline).build();
