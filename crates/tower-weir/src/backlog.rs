@@ -28,6 +28,20 @@ impl Backlog {
         Self { free: Arc::new(max_bytes.into()), max_bytes }
     }
 
+    /// True if a call would fit once these have left.
+    pub(crate) fn could_take<'a>(
+        &self,
+        body_len: usize,
+        mut places: impl Iterator<Item = &'a Place>,
+    ) -> bool {
+        let (needed, mut free) =
+            (OVERHEAD.saturating_add(body_len as u64), self.free.load(Relaxed));
+        places.any(|place| {
+            free = free.saturating_add(place.bytes);
+            free >= needed
+        })
+    }
+
     pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
         let bytes = OVERHEAD.saturating_add(body_len as u64);
         self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;

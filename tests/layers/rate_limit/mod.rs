@@ -3,6 +3,8 @@
 mod accounting;
 mod lanes;
 mod learning;
+mod long_spans;
+mod oddities;
 mod properties;
 mod queue;
 mod quotas;

@@ -181,3 +181,31 @@ fn waiting_calls_outlive_the_runtime_that_was_letting_them_out() {
     drop((calls[0].take(), doomed, held));
     assert!(living.block_on(calls[1].take().unwrap()).is_ok());
 }
+
+#[test]
+fn a_runtime_that_stands_idle_does_not_strand_the_calls_of_another() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    let (idle, busy) = (runtime(), runtime());
+    let (client, _) = over_instant(&limiter().max_concurrent(1));
+    let held = busy.block_on(open(&client, chat().stream()));
+    assert!(idle.block_on(async { send(&client, chat()).now_or_never() }).is_none());
+    busy.block_on(async {
+        let call = tokio::time::timeout(secs(60), send(&client, chat()));
+        let (answer, ()) = tokio::join!(call, after(secs(1), async { drop(held) }));
+        assert!(answer.expect("it was left asleep").is_ok());
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn nobody_is_dropped_from_the_queue_for_a_call_that_would_still_not_fit() {
+    let size = |call: &Chat| 2048 + call.body().len() as u64;
+    let (small, large) = (chat(), Chat::new("weir ".repeat(1000)));
+    let (client, _) = over_instant(&one_in(1).max_queue_bytes(size(&small) + size(&large)));
+    let calls = [(&small, 5), (&large, 9), (&small, 1), (&large, 5)];
+    let answers = send_all(&client, calls.map(|(call, at)| call.with(Priority::new(at)))).await;
+    let statuses: Vec<_> = answers.iter().map(|answer| answer.status).collect();
+    assert_eq!(statuses, [200, 200, 200, 429]);
+}

@@ -161,3 +161,32 @@ async fn the_largest_and_smallest_settings_work() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn setting_the_limits_again_and_again_neither_starves_a_lane_nor_lets_it_burst() {
+    for (algorithm, expected) in
+        [(Algorithm::TokenBucket, [0, 0, 30, 60]), (Algorithm::LeakyBucket, [0, 30, 60, 90])]
+    {
+        let layer = limiter().rpm(2).algorithm(algorithm);
+        let (client, sim) = over_instant(&layer);
+        let reload = async {
+            for _ in 0..200 {
+                tokio::time::sleep(secs(1)).await;
+                layer.set_limits(Limits::new().rpm(2).algorithm(algorithm));
+            }
+        };
+        tokio::join!(send_all(&client, chats(4)), reload);
+        assert_eq!(seconds(&sim), expected, "{algorithm:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_is_resized_keeps_its_debt_and_repays_it_at_the_new_rate() {
+    let bucket = |rpm| Limits::new().rpm(rpm).algorithm(Algorithm::TokenBucket);
+    let layer = limiter().model("sim", bucket(4));
+    let (client, sim) = over_instant(&layer);
+    send_all(&client, chats(4)).await;
+    after(secs(15), async { layer.set_model_limits("sim", bucket(2)) }).await;
+    send(&client, chat()).await;
+    assert_eq!(seconds(&sim)[4], 75);
+}

@@ -21,6 +21,14 @@ impl Bucket {
         Self { refill, window, full_at: Time::ZERO, run: (Time::ZERO, 0) }
     }
 
+    /// Takes over what `old`, of the same window, lacks at `now`, to the fraction of a unit.
+    pub(crate) fn succeed(&mut self, old: &Self, now: Time) {
+        let missing = old.full_at.saturating_sub(now).as_nanos().saturating_mul(old.refill.into());
+        let nanos = (missing / u128::from(self.refill)).min(FOREVER.as_nanos());
+        self.full_at = old.full_at.min(now) + Duration::from_nanos_u128(nanos);
+        self.run = old.run;
+    }
+
     pub(crate) fn add(&mut self, now: Time, amount: u64) {
         if self.full_at + MAX_TRANSIT <= now {
             self.run = (now, 0);

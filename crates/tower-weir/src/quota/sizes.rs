@@ -15,6 +15,12 @@ const TEXT_DOUBT: f64 = 0.25;
 /// How far off the flat estimate of an image, a sound or a file tends to be.
 const MEDIA_DOUBT: f64 = 0.5;
 
+/// A sample counts as no more than this many times the usual, or one freak would set the holds of
+/// hundreds of calls. A lasting change still shows after a few.
+const FREAK: f64 = 16.0;
+/// A call of this many seconds is not unusual, however short the others have been.
+const USUAL_SECONDS: f64 = 30.0;
+
 /// What a call is expected to use.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Forecast {
@@ -77,14 +83,14 @@ impl Sizes {
 
     pub(crate) fn learn_input(&mut self, request: &Summary, real: u64) {
         if request.is_all_text && request.input > 0 {
-            self.ratio.add(real as f64 / request.input as f64, request.input as f64);
+            self.ratio.add(real as f64 / request.input as f64, 1.0, request.input as f64);
         }
     }
 
     pub(crate) fn learn_output(&mut self, request: &Summary, real: u64, took: Duration) {
         if request.format.generates() {
-            self.output.add(real as f64, 1.0);
-            self.seconds.add(took.as_secs_f64(), 1.0);
+            self.output.add(real as f64, UNKNOWN_OUTPUT as f64, 1.0);
+            self.seconds.add(took.as_secs_f64(), USUAL_SECONDS, 1.0);
         }
     }
 }
@@ -100,7 +106,8 @@ struct Average {
 }
 
 impl Average {
-    fn add(&mut self, value: f64, weight: f64) {
+    fn add(&mut self, value: f64, usual: f64, weight: f64) {
+        let value = value.min(FREAK * self.mean.max(usual));
         self.count = (self.count + 1).min(MEMORY);
         self.weight += (weight - self.weight) / f64::from(self.count);
         let share = (weight / (self.weight * f64::from(self.count))).min(1.0);

@@ -60,6 +60,15 @@ impl Sliding {
         }
     }
 
+    /// Lets this much of the oldest amounts lapse now.
+    pub(crate) fn forget(&mut self, mut amount: u64) {
+        for slice in &mut self.slices {
+            let part = slice.amount.min(amount);
+            (slice.amount, self.sum, amount) =
+                (slice.amount - part, self.sum - part, amount - part);
+        }
+    }
+
     pub(crate) fn used(&self, time: Time) -> u64 {
         let lapsed = self.slices.iter().take_while(|slice| slice.last + self.window <= time);
         self.sum - lapsed.map(|slice| slice.amount).sum::<u64>()

@@ -11,6 +11,9 @@ use crate::setting::Share;
 
 /// An estimate of text may be too high by this factor, so only a larger excess is sure.
 const BENEFIT_OF_DOUBT: f64 = 1.25;
+/// Until outputs are known, a call holds no more than one in this many parts of a quota for its
+/// own, so that a huge cap does not make the start serial.
+const COLD_CALLS: u64 = 16;
 
 #[derive(Debug)]
 pub(super) struct Account {
@@ -102,6 +105,21 @@ impl Account {
     /// The quotas that bind.
     pub(super) fn binding(&self) -> impl Iterator<Item = &Gate> {
         self.gates.iter().filter(|gate| !gate.is_redundant())
+    }
+
+    fn counting_output(&self) -> impl Iterator<Item = &Gate> {
+        let counts_output = |unit| matches!(unit, Unit::Tokens | Unit::OutputTokens);
+        self.gates.iter().filter(move |gate| counts_output(gate.quota.unit))
+    }
+
+    /// The most that a call holds for its output until outputs are known.
+    pub(super) fn cold_hold(&self) -> Option<u64> {
+        self.counting_output().map(|gate| gate.allowed.div_ceil(COLD_CALLS)).min()
+    }
+
+    /// True if this much output is more than a whole quota.
+    pub(super) fn is_exceeded_by(&self, output: u64) -> bool {
+        self.counting_output().any(|gate| output > gate.quota.amount)
     }
 
     /// A quota that the request's input can never fit.

@@ -1,9 +1,10 @@
 //! One quota, and the rule by which a call fits into it.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::learn::Announced;
-use super::limits::{Algorithm, DAY, Limits, Quota};
+use super::limits::{Algorithm, DAY, Limits, MINUTE, Quota};
 use super::load::Load;
 use super::opening::{Cause, ON_CHANGE, Opening};
 use crate::clock::{Clock, Time};
@@ -15,6 +16,8 @@ use crate::setting::Share;
 pub(super) const INPUT_SAFETY: f64 = 3.0;
 /// And for the outputs, whose excess the next calls can still make up for.
 pub(super) const OUTPUT_SAFETY: f64 = 2.0;
+/// A bucket carries debt, so one call counts as no more than this many quotas.
+const MOST_DEBT: f64 = 10.0;
 
 #[derive(Debug)]
 pub(super) struct Gate {
@@ -33,6 +36,7 @@ pub(super) struct Gate {
     /// Set if the provider, and not the user, stated this quota.
     pub(super) announced: Option<Box<Announced>>,
     pub(super) even_flow: Option<Pacer>,
+    last_booked: Time,
     alarm: Alarm,
 }
 
@@ -73,16 +77,21 @@ impl Gate {
             began: Time::ZERO,
             announced: None,
             even_flow,
+            last_booked: Time::ZERO,
             alarm,
         }
     }
 
     /// Continues the count of the gate that this one replaces.
     pub(super) fn succeed(&mut self, old: Self, now: Time) {
-        let (Counter::Sliding(_), Counter::Sliding(_)) = (&self.counter, &old.counter) else {
-            return self.begin_with(old.counter.used(now), now);
-        };
-        (self.counter, self.as_generated, self.began) = (old.counter, old.as_generated, old.began);
+        self.even_flow = self.even_flow.take().map(|fresh| old.even_flow.unwrap_or(fresh));
+        match (&mut self.counter, old.counter) {
+            (Counter::Bucket(new), Counter::Bucket(count)) => new.succeed(&count, now),
+            (Counter::Sliding(new), Counter::Sliding(count)) => *new = count,
+            (_, count) => return self.begin_with(count.used(now), now),
+        }
+        (self.as_generated, self.began) = (old.as_generated, old.began);
+        self.last_booked = old.last_booked;
         for counter in std::iter::once(&mut self.counter).chain(&mut self.as_generated) {
             if let Counter::Sliding(count) = counter {
                 count.window = self.quota.window;
@@ -91,7 +100,7 @@ impl Gate {
     }
 
     pub(super) fn begin_with(&mut self, amount: u64, now: Time) {
-        self.began = now;
+        (self.began, self.last_booked) = (now, now);
         self.counter.add(now, amount);
         self.as_generated.iter_mut().for_each(|counter| counter.add(now, amount));
     }
@@ -100,15 +109,28 @@ impl Gate {
     pub(super) fn opening(&self, call: Load, flying: Option<Load>, at: &Moment) -> Opening {
         let size = portion(self.allowed, self.burst * at.share) as f64;
         let others = flying.unwrap_or_default();
-        let fits = |size| self.fits(size, call, flying, at).unwrap_or(ON_CHANGE);
+        let is_held = Cell::new(false);
+        let fits = |size| {
+            self.fits(size, call, flying, at).unwrap_or_else(|| {
+                is_held.set(true);
+                // A stream may stay open for hours. Calls that are long overdue are not waited for.
+                let overdue = self.last_booked + self.quota.window.max(MINUTE) + at.duration * 3;
+                self.fits(size, call, None, at).unwrap_or(ON_CHANGE).max(overdue)
+            })
+        };
         let paced = self.even_flow.as_ref().map_or(Time::ZERO, Pacer::next);
         let likely = match &self.announced {
-            Some(announced) => announced.opening(self.quota, size, fits),
+            Some(announced) => announced.opening(self.quota, size, fits, at.now),
             None => fits(size),
         };
-        let (likely, cause) = (likely.max(paced), Cause::Quota(self.quota));
+        let cause = if is_held.get() { Cause::Held } else { Cause::Quota }(self.quota);
+        let likely = likely.max(paced);
         if likely <= at.now {
             return Opening::perhaps(likely, cause);
+        }
+        // With no call in flight, nothing can bring the opening forward.
+        if flying.is_none() {
+            return Opening::at(likely, cause);
         }
         let refundable = if self.quota.unit == Unit::Requests { 0.0 } else { others.upfront };
         let earliest = self.counter.falls_to(((size - call.upfront).max(0.0) + refundable) as u64);
@@ -155,9 +177,12 @@ impl Gate {
     }
 
     pub(super) fn book(&mut self, call: Load, now: Time, alerts: &mut Vec<Alert>) {
-        self.count(now, alerts, |counter| counter.add(now, call.upfront as u64));
-        self.as_generated.iter_mut().for_each(|counter| counter.add(now, call.upfront as u64));
+        let upfront = self.bounded(call.upfront as u64);
+        self.last_booked = now;
+        self.count(now, alerts, |counter| counter.add(now, upfront));
+        self.as_generated.iter_mut().for_each(|counter| counter.add(now, upfront));
         let share = (call.upfront + call.firm + call.expected) / self.allowed as f64;
+        let share = share.min(MOST_DEBT);
         if let Some(pacer) = &mut self.even_flow {
             pacer.take(now, share * self.quota.window.as_secs_f64());
         }
@@ -175,7 +200,8 @@ impl Gate {
         now: Time,
         alerts: &mut Vec<Alert>,
     ) {
-        let (booked, change) = (booked.max(self.began), upfront as i64 - call.upfront as i64);
+        let change = self.bounded(upfront) as i64 - self.bounded(call.upfront as u64) as i64;
+        let (booked, later) = (booked.max(self.began), self.bounded(later));
         self.count(now, alerts, |counter| {
             counter.amend(booked, change);
             counter.add(now, later);
@@ -185,6 +211,13 @@ impl Gate {
             for (after, amount) in in_parts(later, now.saturating_sub(booked)) {
                 counter.amend(booked + after, amount as i64);
             }
+        }
+    }
+
+    fn bounded(&self, amount: u64) -> u64 {
+        match self.counter {
+            Counter::Bucket(_) => amount.min(portion(self.allowed, MOST_DEBT.max(self.burst))),
+            _ => amount,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -20,6 +20,8 @@ use crate::quota::Alert;
 /// Its lock is taken after a lane's, and not at all while there are no global limits.
 pub(super) struct Global {
     is_limited: AtomicBool,
+    /// The account's cold hold, or zero. Lanes read it with no lock.
+    cold_hold: Arc<AtomicU64>,
     state: Mutex<State>,
 }
 
@@ -46,7 +48,7 @@ impl State {
 
     fn wake_first(&self) {
         if let Some(lane) = self.line.values().next() {
-            lane.notify_one();
+            lane.notify_waiters();
         }
     }
 }
@@ -54,17 +56,23 @@ impl State {
 impl Global {
     pub(super) fn new(account: Account) -> Self {
         let is_limited = AtomicBool::new(!account.limits.is_empty());
-        Self { is_limited, state: Mutex::new(State { account, line: BTreeMap::new() }) }
+        let cold_hold = Arc::new(account.cold_hold().unwrap_or(0).into());
+        Self { is_limited, cold_hold, state: Mutex::new(State { account, line: BTreeMap::new() }) }
     }
 
     pub(super) fn is_limited(&self) -> bool {
         self.is_limited.load(Relaxed)
     }
 
+    pub(super) fn cold_hold(&self) -> Arc<AtomicU64> {
+        self.cold_hold.clone()
+    }
+
     pub(super) fn configure(&self, limits: Limits, now: Time) {
         let mut state = self.state.lock();
         self.is_limited.store(!limits.is_empty(), Relaxed);
         state.account.configure(limits, now);
+        self.cold_hold.store(state.account.cold_hold().unwrap_or(0), Relaxed);
         state.wake_first();
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 use tokio::sync::Notify;
 
 use super::account::{Account, Entry};
@@ -50,7 +51,8 @@ pub(super) struct State {
     /// Where the lane stands in the line for the global limits.
     pub(super) place: Option<Rank>,
     pub(super) fleet: Option<Box<Member>>,
-    has_driver: bool,
+    /// The runtimes that have a [`Driver`]. Each needs its own, since another may stand idle.
+    drivers: Vec<runtime::Id>,
     last_used: Time,
 }
 
@@ -76,11 +78,16 @@ impl Lane {
         let limits = tables.lock().limits_of(names.model.as_deref());
         let is_blind = limits.is_empty() && !global.is_limited();
         let brake = (!settings.is_inbound).then(|| Brake::new(is_blind, host.is_paced));
-        let ledger = Ledger::new(Account::new(limits, settings.own_alerts(), *clock), brake, host);
+        let ledger = Ledger::new(
+            Account::new(limits, settings.own_alerts(), *clock),
+            brake,
+            host,
+            global.cold_hold(),
+        );
         let (queue, last_used) = (Queue::default(), clock.now());
         let fleet = Member::new(&names.lane, settings);
         let state =
-            Mutex::new(State { ledger, queue, place: None, fleet, has_driver: false, last_used });
+            Mutex::new(State { ledger, queue, place: None, fleet, drivers: Vec::new(), last_used });
         Self { names, common, is_proven: false.into(), state, on_change: Arc::default() }
     }
 
@@ -114,8 +121,8 @@ impl Lane {
     pub(super) fn loosen<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
         self.update(|state, now| {
             let result = change(state, now);
-            if state.has_driver {
-                self.on_change.notify_one();
+            if !state.drivers.is_empty() {
+                self.wake();
             }
             result
         })
@@ -201,19 +208,20 @@ impl Lane {
     /// Sees to it that a task lets the queue out, now that the call of this rank is in it.
     pub(super) fn drive(self: &Arc<Self>, rank: Rank) {
         self.keep_linked();
-        let mut state = self.state.lock();
-        let has_driver = std::mem::replace(&mut state.has_driver, true);
+        let (runtime, mut state) = (Handle::current().id(), self.state.lock());
+        let has_driver = state.drivers.contains(&runtime);
+        state.drivers.extend((!has_driver).then_some(runtime));
         let is_first = state.queue.first().is_none_or(|first| first >= rank);
         drop(state);
         if !has_driver {
-            tokio::spawn(Driver(Some(self.clone())).run());
+            tokio::spawn(Driver(Some(self.clone()), runtime).run());
         } else if is_first {
-            self.on_change.notify_one();
+            self.wake();
         }
     }
 
     pub(super) fn wake(&self) {
-        self.on_change.notify_one();
+        self.on_change.notify_waiters();
     }
 
     /// Lets out all that can go. Returns when to look again, or `None` if the queue is empty.
@@ -221,7 +229,7 @@ impl Lane {
         let (mut again, mut place) = (Some(now), None);
         for _ in 0..BATCH {
             let Some((rank, waiter)) = state.queue.waiters.pop_first() else {
-                (again, state.has_driver) = (None, false);
+                again = None;
                 break;
             };
             match self.admit(state, &waiter.request, rank, now) {
@@ -244,23 +252,30 @@ impl Lane {
 }
 
 /// The task that lets a queue out. It sleeps on one timer, however long the queue is.
-struct Driver(Option<Arc<Lane>>);
+struct Driver(Option<Arc<Lane>>, runtime::Id);
 
 impl Driver {
     async fn run(mut self) {
         let Some(lane) = self.0.clone() else { return };
         let mut let_out = |state: &mut State, now| {
             let again = lane.let_out(state, now);
-            self.0.take_if(|_| again.is_none());
+            if again.is_none() {
+                self.0 = None;
+                state.drivers.retain(|&runtime| runtime != self.1);
+                lane.wake();
+            }
             again.map(|again| (again, now))
         };
-        while let Some((again, now)) = lane.update(&mut let_out) {
+        loop {
+            // Made first, so that it sees every change from here on.
+            let changed = std::pin::pin!(lane.on_change.notified());
+            let Some((again, now)) = lane.update(&mut let_out) else { return };
             if again <= now {
                 tokio::task::yield_now().await;
                 continue;
             }
             let timer = (again != ON_CHANGE).then(|| lane.common.clock.instant_of(again));
-            before(timer, std::pin::pin!(lane.on_change.notified())).await;
+            before(timer, changed).await;
         }
     }
 }
@@ -270,7 +285,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let Some(lane) = &self.0 else { return };
         let mut state = lane.state.lock();
-        state.has_driver = false;
+        state.drivers.retain(|&runtime| runtime != self.1);
         state.queue.waiters.clear();
         lane.common.global.stand(&lane.on_change, &mut state.place, None);
     }

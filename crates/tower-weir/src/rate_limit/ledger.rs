@@ -1,5 +1,7 @@
 //! A lane's state machine: what it has spent, what it holds and what it has learned.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::account::{Account, Entry};
@@ -10,12 +12,12 @@ use super::limits::MINUTE;
 use super::load::Spent;
 use super::opening::Opening;
 use crate::clock::Time;
-use crate::provider::{Ending, Host, QuotaReading, Summary, Unit, Verdict};
+use crate::provider::{Charge, Ending, Host, QuotaReading, Summary, Unit, Verdict};
 use crate::quota::{MAX_TRANSIT, Sizes};
 
-/// Until outputs are known, a call holds no more than one in this many parts of a quota for its
-/// own, so that a huge cap does not make the start serial.
-const COLD_CALLS: u64 = 16;
+/// The most that a call holds for its output while neither outputs nor a quota of them are known.
+/// It still holds that when the first answer announces one.
+const BLIND_HOLD: u64 = 4096;
 
 #[derive(Debug)]
 pub(super) struct Ledger {
@@ -26,6 +28,8 @@ pub(super) struct Ledger {
     /// For each unit, what the rest of the fleet has spent of the announced quota.
     pub(super) peers: [u64; 4],
     sizes: Sizes,
+    /// The cold hold under the global limits, or zero.
+    global_hold: Arc<AtomicU64>,
     /// The longest recent wait for a response's head, which no call's way there can exceed.
     transit: Option<Duration>,
 }
@@ -35,7 +39,7 @@ pub(super) struct Ledger {
 pub(super) struct Booking {
     pub(super) entry: Entry,
     /// The rule by which it is booked in the global account, if it is.
-    pub(super) global: Option<crate::provider::Charge>,
+    pub(super) global: Option<Charge>,
     /// For each unit, what we had spent of the announced quota by then.
     own: [Own; 4],
     pub(super) ticket: Option<Ticket>,
@@ -69,16 +73,29 @@ pub(super) enum End<'a> {
 }
 
 impl Ledger {
-    pub(super) fn new(account: Account, brake: Option<Brake>, host: &'static Host) -> Self {
+    pub(super) fn new(
+        account: Account,
+        brake: Option<Brake>,
+        host: &'static Host,
+        global_hold: Arc<AtomicU64>,
+    ) -> Self {
         let transit = brake.is_none().then_some(Duration::ZERO);
-        Self { account, brake, host, peers: [u64::MAX; _], sizes: Sizes::default(), transit }
+        Self {
+            account,
+            brake,
+            host,
+            peers: [u64::MAX; _],
+            sizes: Sizes::default(),
+            global_hold,
+            transit,
+        }
     }
 
     /// What the request would be booked as now.
     pub(super) fn entry(&self, request: &Summary, now: Time) -> Entry {
-        let counts_output = |unit| matches!(unit, Unit::Tokens | Unit::OutputTokens);
-        let gates = self.account.gates.iter().filter(|gate| counts_output(gate.quota.unit));
-        let cold_hold = gates.map(|gate| gate.allowed.div_ceil(COLD_CALLS)).min();
+        let global = Some(self.global_hold.load(Relaxed)).filter(|&hold| hold > 0);
+        let cold_hold = self.account.cold_hold().into_iter().chain(global).min();
+        let cold_hold = cold_hold.or(Some(BLIND_HOLD));
         let charge = self.account.limits.charge.unwrap_or(self.host.charge);
         Entry { forecast: self.sizes.forecast(request, cold_hold), charge, at: now }
     }
@@ -143,6 +160,7 @@ impl Ledger {
             brake.throttle(&Throttle { booked: entry.at, hint, is_explained, rpm }, now);
         } else if answer.verdict == Verdict::Success {
             brake.accept(entry.at, readings.count() > 0, now);
+            learn::forget_unannounced(&mut self.account, now);
         }
     }
 
@@ -172,6 +190,8 @@ impl Ledger {
         let Some(usage) = ending.usage else {
             return match ending.verdict {
                 Verdict::Throttled | Verdict::QuotaExhausted => Spent::Request,
+                // No provider has charged a cap that is larger than its quota.
+                Verdict::CallerError if self.is_overcharged(entry) => Spent::Request,
                 Verdict::Success | Verdict::Cancelled => {
                     Spent::Tokens { input: booked, output: held }
                 }
@@ -190,6 +210,11 @@ impl Ledger {
         // A provider may go on generating for a caller that has gone.
         let output = if ending.verdict == Verdict::Success { output } else { output.max(held) };
         Spent::Tokens { input: input.max(booked), output }
+    }
+
+    fn is_overcharged(&self, entry: &Entry) -> bool {
+        let prepaid = entry.forecast.cap.filter(|_| entry.charge == Charge::InputPlusCap);
+        prepaid.is_some_and(|cap| self.account.is_exceeded_by(cap))
     }
 
     /// True if forgetting this lane would lose something that still binds.

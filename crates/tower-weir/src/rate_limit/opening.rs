@@ -23,6 +23,8 @@ pub(super) struct Opening {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cause {
     Quota(Quota),
+    /// The calls in flight hold the room, and any of them may end at once.
+    Held(Quota),
     Concurrency(u64),
     Throttled,
     FirstAnswer,
@@ -58,9 +60,11 @@ impl Opening {
         if let Cause::StoreDown = self.cause {
             return Link::refusal();
         }
-        let wait = match self.likely {
-            ON_CHANGE => self.earliest.saturating_sub(now).max(Duration::from_secs(1)),
-            time => time.saturating_sub(now),
+        let wait = match (self.likely, self.cause) {
+            (ON_CHANGE, _) | (_, Cause::Held(_)) => {
+                self.earliest.saturating_sub(now).max(Duration::from_secs(1))
+            }
+            (time, _) => time.saturating_sub(now),
         };
         let message = format!("the call cannot wait long enough for {lane}: {}", self.cause);
         Refusal::new(RefusalKind::RateLimited, message).after(wait)
@@ -70,7 +74,7 @@ impl Opening {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Quota(quota) => write!(f, "the quota of {quota} is in use"),
+            Self::Quota(quota) | Self::Held(quota) => write!(f, "the quota of {quota} is in use"),
             Self::Concurrency(calls) => write!(f, "max_concurrent of {calls} is reached"),
             Self::Throttled => f.write_str("the provider has asked to slow down"),
             Self::FirstAnswer => f.write_str("its limits are not known yet"),

@@ -50,7 +50,7 @@ pub(super) struct Waiter {
     /// When its `max_wait` is over.
     pub(super) latest: Option<Time>,
     decision: oneshot::Sender<Decision>,
-    _place: Place,
+    place: Place,
 }
 
 impl Waiter {
@@ -89,9 +89,9 @@ impl Queue {
     ) -> Result<oneshot::Receiver<Decision>, Refusal> {
         loop {
             let is_short = self.waiters.len() < room.max_len;
-            if let Some(_place) = is_short.then(|| room.backlog.enter(bytes)).flatten() {
+            if let Some(place) = is_short.then(|| room.backlog.enter(bytes)).flatten() {
                 let (decision, receiver) = oneshot::channel();
-                self.waiters.insert(rank, Waiter { request, latest, decision, _place });
+                self.waiters.insert(rank, Waiter { request, latest, decision, place });
                 return Ok(receiver);
             }
             let message = match is_short {
@@ -99,11 +99,11 @@ impl Queue {
                 false => format!("waiting calls fill max_queue of {}", room.max_len),
             };
             let full = Refusal::new(RefusalKind::QueueFull, message).after(Duration::from_secs(1));
-            let could_fit = (bytes as u64) < room.backlog.max_bytes;
+            let lower = self.waiters.iter().rev();
+            let lower = lower.take_while(|(other, _)| other.priority() < rank.priority());
+            let would_help = room.backlog.could_take(bytes, lower.map(|(_, it)| &it.place));
             match self.waiters.last_entry() {
-                Some(last) if could_fit && last.key().priority() < rank.priority() => {
-                    last.remove().decide(Err(full));
-                }
+                Some(last) if would_help => last.remove().decide(Err(full)),
                 _ => return Err(full),
             }
         }

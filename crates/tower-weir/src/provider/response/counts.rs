@@ -98,13 +98,15 @@ impl Counts {
     pub(super) fn usage(&self, sent: u64, passed: u64, is_final: bool) -> Usage {
         let or_zero = Option::unwrap_or_default;
         let beside = or_zero(self.cache_reads) + or_zero(self.more_input);
-        let input = self.input.map(|input| input + beside);
+        // Some servers fill in zeros for what they do not count. No prompt is free.
+        let input = self.input.map(|input| input + beside).filter(|&input| input > 0 || sent == 0);
         let listed = or_zero(self.output) + or_zero(self.thoughts);
         // Gemini's OpenAI-compatible endpoint shows its reasoning only in the total.
         let unlisted = input.map_or(0, |input| or_zero(self.total).saturating_sub(input + listed));
         let reasoning = or_zero(self.thoughts.or(self.reasoning)).max(unlisted);
         let reported = listed + unlisted;
-        let has_output = is_final && (self.output.is_some() || reported > 0 || passed == 0);
+        let is_counted = self.output.is_some() && input.is_some();
+        let has_output = is_final && (is_counted || reported > 0 || passed == 0);
         let output = if has_output { reported } else { reported.max(passed) };
         let usage = Usage::new(input.unwrap_or(sent), output)
             .with_reasoning_tokens(reasoning)

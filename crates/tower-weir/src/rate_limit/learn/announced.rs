@@ -24,6 +24,8 @@ const DRIFT: f64 = 0.55;
 const PRESSED: f64 = 0.8;
 /// How much faster than evenly that is, and the share of a window that may go at once.
 const STEADY: (f64, f64) = (1.5, 0.03);
+/// A reading this old no longer shuts a lane: the provider's day may have ended, or it was wrong.
+const STALE: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(in crate::rate_limit) struct Announced {
@@ -32,6 +34,7 @@ pub(in crate::rate_limit) struct Announced {
     is_covered: bool,
     contested_until: Time,
     read_at: Time,
+    booked_at: Time,
     /// The most that others had spent, in this span and in the one before.
     peaks: [f64; 2],
     span_ends: Time,
@@ -105,6 +108,15 @@ pub(in crate::rate_limit) fn follow(
     };
     let spent = reading.remaining.map_or(0, |remaining| reading.limit - remaining);
     let foreign = spent.saturating_sub(peers) as f64 - alongside as f64 - f64::from(own.earlier);
+    // Our window slides, while the provider's may have refilled or begun anew.
+    if reading.remaining.is_some() && quota.window > STALE && announced.is_stale(now) {
+        let lapsed = (f64::from(own.earlier) + alongside as f64 - spent as f64) as u64;
+        for counter in std::iter::once(&mut gate.counter).chain(&mut gate.as_generated) {
+            if let Counter::Sliding(count) = counter {
+                count.forget(lapsed);
+            }
+        }
+    }
     let is_real = foreign > NOISE * quota.amount as f64 + f64::from(own.doubt);
     announced.note(quota, if is_real { foreign } else { 0.0 }, now);
     gate.announced = Some(announced);
@@ -119,6 +131,11 @@ pub(in crate::rate_limit) fn contest(account: &mut Account, unit: Unit, now: Tim
     }
 }
 
+/// A call has succeeded, and its readings have been followed.
+pub(in crate::rate_limit) fn forget_unannounced(account: &mut Account, now: Time) {
+    account.gates.retain(|gate| !gate.announced.as_ref().is_some_and(|it| it.is_stale(now)));
+}
+
 impl Announced {
     fn new(now: Time) -> Self {
         Self {
@@ -126,6 +143,7 @@ impl Announced {
             is_covered: false,
             contested_until: Time::ZERO,
             read_at: now,
+            booked_at: now,
             peaks: [0.0; _],
             span_ends: now,
             probe_at: now,
@@ -156,7 +174,12 @@ impl Announced {
         quota: Quota,
         size: f64,
         fits: impl Fn(f64) -> Time,
+        now: Time,
     ) -> Time {
+        // One call fetches news, but not out of a share that is to be left unused.
+        if self.is_stale(now) && now >= self.booked_at + STALE && size >= quota.amount as f64 {
+            return Time::ZERO;
+        }
         let paced = self.pacer.next().saturating_sub(quota.window.mul_f64(STEADY.1));
         let foreign = self.foreign();
         let drift = DRIFT * (foreign * self.mean_share * quota.amount as f64).sqrt();
@@ -171,6 +194,7 @@ impl Announced {
 
     /// A call takes this share of the quota, which is then this full.
     pub(in crate::rate_limit) fn book(&mut self, quota: Quota, share: f64, full: f64, now: Time) {
+        self.booked_at = now;
         self.mean_share += (share - self.mean_share) / 16.0;
         self.recheck_at.take_if(|time| *time <= now);
         if now >= self.probe_at {
@@ -187,6 +211,10 @@ impl Announced {
 
     pub(in crate::rate_limit) fn is_redundant(&self) -> bool {
         self.is_covered && self.foreign() == 0.0 && self.contested_until <= self.read_at
+    }
+
+    fn is_stale(&self, now: Time) -> bool {
+        now >= self.read_at + STALE
     }
 
     /// False if the limit may have been raised since it was last read.

@@ -22,6 +22,8 @@ pub(super) struct WindowGuess {
     fits: [u32; USUAL.len()],
     votes: u32,
     longest_reset: Duration,
+    /// When that was read.
+    longest_at: Time,
     since: Time,
     /// Set while the window may be shorter than the guess: a reading from then on will tell.
     pub(super) doubt_ends: Option<Time>,
@@ -29,7 +31,14 @@ pub(super) struct WindowGuess {
 
 impl WindowGuess {
     pub(super) fn new(now: Time) -> Self {
-        Self { fits: [0; _], votes: 0, longest_reset: Duration::ZERO, since: now, doubt_ends: None }
+        Self {
+            fits: [0; _],
+            votes: 0,
+            longest_reset: Duration::ZERO,
+            longest_at: now,
+            since: now,
+            doubt_ends: None,
+        }
     }
 
     /// The best guess after this reading.
@@ -38,7 +47,17 @@ impl WindowGuess {
             return stated;
         }
         if let Some(reset) = reading.reset.filter(|reset| *reset <= 2 * DAY) {
+            // A quota cannot be whole far sooner than was said, so that reading was wrong.
+            if self.longest_reset > 2 * MINUTE
+                && now + reset < self.longest_at + self.longest_reset / 2
+            {
+                self.longest_reset = MINUTE;
+            }
+            let longest = self.longest_reset;
             self.vote(reading, reset);
+            if self.longest_reset > longest {
+                self.longest_at = now;
+            }
         }
         self.doubt_ends = None;
         let is_bucket = |index: &usize| self.fits[*index] * 5 >= self.votes * 4;
