@@ -1,8 +1,17 @@
 //! Benchmarks of tower-weir beside its peers. `docs/performance.md` has the figures.
 
+#[cfg(feature = "sockets")]
+mod endurance;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(feature = "sockets")]
+mod gateway;
+mod measure;
+mod overhead;
 mod quota;
+mod sample;
+mod scale;
+mod stack;
 
 use clap::Parser;
 
@@ -14,6 +23,16 @@ enum Command {
     /// Processes that share one quota through Redis, in real time.
     #[cfg(feature = "fleet")]
     Fleet(fleet::Args),
+    /// What a call costs in the layers, over a service that answers at once.
+    Overhead(overhead::Args),
+    /// What very many waiting calls and very many keys cost.
+    Scale,
+    /// Refusals and memory in a long run at a provider's limit, over sockets.
+    #[cfg(feature = "sockets")]
+    Endurance(endurance::Args),
+    /// The gateway's throughput with all layers and with none. It needs nginx and wrk.
+    #[cfg(feature = "sockets")]
+    Gateway(gateway::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -21,5 +40,11 @@ fn main() -> anyhow::Result<()> {
         Command::Quota(args) => quota::main(&args),
         #[cfg(feature = "fleet")]
         Command::Fleet(args) => fleet::main(&args),
+        Command::Overhead(args) => overhead::main(&args),
+        Command::Scale => scale::main(),
+        #[cfg(feature = "sockets")]
+        Command::Endurance(args) => endurance::main(&args),
+        #[cfg(feature = "sockets")]
+        Command::Gateway(args) => gateway::main(&args),
     }
 }
