@@ -58,7 +58,7 @@ fn provider() -> (Provider, Arc<AtomicU64>) {
     (Provider::new(provider), answered)
 }
 
-/// Queues `depth` calls, each in a task of its own. Gives the bytes that each takes, the share of
+/// Queues `depth` calls, each in a task of its own. Gives the bytes that each adds to its request, the share of
 /// a core that they take, and the nanoseconds to cancel one and to see one through.
 fn queue(stack: Stack, depth: u64) -> [f64; 4] {
     let runtime = runtime();
@@ -66,13 +66,12 @@ fn queue(stack: Stack, depth: u64) -> [f64; 4] {
     let ((provider, answered), limiter) = (provider(), RateLimitLayer::new().rpm(1));
     let mut client = stack(limiter.clone(), provider);
     let call = sample::chat(sample::MODEL, 1 << 10, false);
-    let mut requests: Vec<_> = (0..=depth).map(|n| sample::numbered(&call, n)).collect();
+    let requests: Vec<_> = (0..=depth).map(|n| sample::numbered(&call, n)).collect();
     let mut tasks = Vec::with_capacity(requests.len());
 
     let queued = allocation_counter::measure(|| {
-        let mut spawn =
-            |request: Request<Bytes>| tokio::spawn(client.call(request.map(Body::from)));
-        tasks.extend(requests.drain(..).map(&mut spawn));
+        let spawn = |request: Request<Bytes>| tokio::spawn(client.call(request.map(Body::from)));
+        tasks.extend(requests.into_iter().map(spawn));
         run_all(&runtime);
     });
     let waiting = || limiter.snapshot()[0].queued();
