@@ -99,13 +99,16 @@ impl Format {
 
 /// How `path` ends, and the format that goes with that.
 pub(super) fn known_ending(path: &str) -> Option<&'static (&'static str, Format)> {
-    PATH_ENDINGS.iter().find(|(ending, _)| path.trim_end_matches('/').ends_with(ending))
+    let path = path.trim_end_matches('/');
+    PATH_ENDINGS.iter().find(|(ending, _)| path.ends_with(ending))
 }
 
 /// Where the model stands in a path that names one: an Azure deployment, or a Gemini model.
 pub(crate) fn model_in_path(path: &str) -> Option<std::ops::Range<usize>> {
     let (start, end) = match path.rfind(':') {
         Some(colon) if !path[colon..].contains('/') => (path[..colon].rfind('/')? + 1, colon),
+        // Unlike `find`, this needs no searcher to be built.
+        _ if !path.contains("/deployments/") => return None,
         _ => {
             let start = path.find("/deployments/")? + "/deployments/".len();
             let end = start + path[start..].find('/')?;

@@ -68,9 +68,17 @@ impl<'a> Field<'a> {
 
     /// A number that makes sense as a count of tokens.
     pub(super) fn count(self) -> Option<u64> {
-        let count = self.number().filter(|count| (0.0..=MAX_COUNT as f64).contains(count))?;
-        Some(count.ceil() as u64)
+        let unusual = || Some(self.number().filter(|&count| count >= 0.0)?.ceil() as u64);
+        self.0?.get().parse().ok().or_else(unusual).filter(|&count| count <= MAX_COUNT)
     }
+}
+
+/// True if `key` is borrowed from `json`, and a string follows it there. Serde cannot look ahead.
+pub(super) fn is_key_of_string(json: &str, key: &str) -> bool {
+    let end = key.as_bytes().as_ptr_range().end.addr().checked_sub(json.as_ptr().addr());
+    let rest = end.and_then(|end| json.get(end..)?.strip_prefix('"'));
+    let value = rest.and_then(|rest| rest.trim_ascii_start().strip_prefix(':'));
+    value.is_some_and(|value| value.trim_ascii_start().starts_with('"'))
 }
 
 pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {

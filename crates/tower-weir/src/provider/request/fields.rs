@@ -64,9 +64,10 @@ pub(super) struct Key<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
 impl<'a> Fields<'a> {
     /// Nothing, unless `body` is a JSON object.
     pub(super) fn scan(body: &'a [u8], tokenizer: Option<&Tokenizer>) -> Option<Self> {
-        let mut json = serde_json::Deserializer::from_slice(without_bom(body));
-        let fields = json.deserialize_map(Scan { tokenizer }).ok()?;
-        json.end().ok().map(|()| fields)
+        let json = str::from_utf8(without_bom(body)).ok()?;
+        let mut reader = serde_json::Deserializer::from_str(json);
+        let fields = reader.deserialize_map(Scan { json, tokenizer }).ok()?;
+        reader.end().ok().map(|()| fields)
     }
 
     /// Paths such as `/messages` and `/api/chat` are common in APIs that do other things.
@@ -140,8 +141,10 @@ impl<'a> Fields<'a> {
     }
 }
 
-struct Scan<'t> {
-    tokenizer: Option<&'t Tokenizer>,
+#[derive(Clone, Copy)]
+pub(super) struct Scan<'a> {
+    pub(super) json: &'a str,
+    pub(super) tokenizer: Option<&'a Tokenizer>,
 }
 
 impl<'de> Visitor<'de> for Scan<'_> {
@@ -162,7 +165,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
                     fields.has_messages |= key == "messages";
                     fields.has_input_key |= key == "input";
                     fields.has_prompt_key |= key == "prompt";
-                    map.next_value_seed(Weigher::new(&mut fields.prompt, self.tokenizer))?;
+                    Weigher::new(&mut fields.prompt, self).value_of(&key, &mut map)?;
                 }
                 key => fields.note(key, map.next_value()?),
             }

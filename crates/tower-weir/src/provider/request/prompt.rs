@@ -4,9 +4,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::Tokenizer;
-use super::fields::Key;
-use crate::provider::json::Field;
+use super::fields::{Key, Scan};
+use crate::provider::json::{Field, is_key_of_string};
 use crate::provider::text;
 
 /// What an image, a recording or a file is taken to cost, as its encoded length is no guide.
@@ -26,7 +25,7 @@ pub(super) struct Prompt {
 
 pub(super) struct Weigher<'a> {
     prompt: &'a mut Prompt,
-    tokenizer: Option<&'a Tokenizer>,
+    scan: Scan<'a>,
     under: Under,
 }
 
@@ -41,8 +40,8 @@ enum Under {
 }
 
 impl<'a> Weigher<'a> {
-    pub(super) fn new(prompt: &'a mut Prompt, tokenizer: Option<&'a Tokenizer>) -> Self {
-        Self { prompt, tokenizer, under: Under::Other }
+    pub(super) fn new(prompt: &'a mut Prompt, scan: Scan<'a>) -> Self {
+        Self { prompt, scan, under: Under::Other }
     }
 
     fn nested(&mut self, key: &str) -> Weigher<'_> {
@@ -51,7 +50,34 @@ impl<'a> Weigher<'a> {
             "source" => Under::Source,
             _ => Under::Other,
         };
-        Weigher { prompt: self.prompt, tokenizer: self.tokenizer, under }
+        Weigher { prompt: self.prompt, scan: self.scan, under }
+    }
+
+    /// Weighs the value of `key`. A string is weighed where it stands, since serde would copy all
+    /// of one that has a line break.
+    pub(super) fn value_of<'de, A>(mut self, key: &str, map: &mut A) -> Result<(), A::Error>
+    where
+        A: MapAccess<'de>,
+    {
+        let needs_text = self.scan.tokenizer.is_some() || self.under == Under::Data;
+        if needs_text || !is_key_of_string(self.scan.json, key) {
+            return map.next_value_seed(self);
+        }
+        let quoted = map.next_value::<Field<'_>>()?.raw();
+        let escaped = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default();
+        self.string(escaped, || text::weight_of_escaped(escaped.as_bytes()));
+        Ok(())
+    }
+
+    fn string(&mut self, string: &str, weight: impl FnOnce() -> u64) {
+        let is_unbroken = |start: &[u8]| !start.contains(&b' ') && start.is_ascii();
+        if (self.under == Under::Data || string.starts_with("data:"))
+            && string.as_bytes().get(..64).is_some_and(is_unbroken)
+        {
+            self.prompt.media += MEDIA_TOKENS;
+        } else {
+            self.prompt.text += weight();
+        }
     }
 
     /// A bare number or flag, such as a token's id.
@@ -76,18 +102,12 @@ impl<'de> Visitor<'de> for Weigher<'_> {
         f.write_str("a prompt")
     }
 
-    fn visit_str<E>(self, string: &str) -> Result<(), E> {
-        let is_unbroken = |start: &[u8]| !start.contains(&b' ') && start.is_ascii();
-        let looks_encoded = string.as_bytes().get(..64).is_some_and(is_unbroken);
-        if looks_encoded && (self.under == Under::Data || string.starts_with("data:")) {
-            self.prompt.media += MEDIA_TOKENS;
-            return Ok(());
-        }
-        let weight = match self.tokenizer {
+    fn visit_str<E>(mut self, string: &str) -> Result<(), E> {
+        let tokenizer = self.scan.tokenizer;
+        self.string(string, || match tokenizer {
             Some(count) => text::weight_of_tokens(count(string)),
             None => text::weight(string.as_bytes()),
-        };
-        self.prompt.text += weight;
+        });
         Ok(())
     }
 
@@ -107,7 +127,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                 "type" | "model" | "id" | "cache_control" | "media_type" | "signature"
                 | "thoughtSignature" | "thought_signature" | "encrypted_content" => {}
                 key => {
-                    map.next_value_seed(self.nested(key))?;
+                    self.nested(key).value_of(key, &mut map)?;
                     continue;
                 }
             }
