@@ -35,8 +35,12 @@ pub struct Body {
 
 enum Content {
     Whole(Bytes),
-    /// The mutex only makes the body `Sync`. Polling has `&mut` and does not lock it.
-    Stream(Mutex<UnsyncBoxBody<Bytes, BodyError>>),
+    Stream {
+        /// The mutex only makes the body `Sync`. Polling has `&mut` and does not lock it.
+        frames: Mutex<UnsyncBoxBody<Bytes, BodyError>>,
+        /// As of the last poll, so that asking after each frame takes no lock.
+        is_over: bool,
+    },
 }
 
 impl Default for Content {
@@ -74,7 +78,8 @@ impl Body {
     pub(crate) fn stream(
         body: impl http_body::Body<Data = Bytes, Error = BodyError> + Send + 'static,
     ) -> Self {
-        Self { content: Content::Stream(Mutex::new(body.boxed_unsync())), read: None }
+        let (is_over, frames) = (body.is_end_stream(), Mutex::new(body.boxed_unsync()));
+        Self { content: Content::Stream { frames, is_over }, read: None }
     }
 
     /// A body with nothing in it.
@@ -100,7 +105,7 @@ impl Body {
     pub fn in_memory(&self) -> Option<&Bytes> {
         match &self.content {
             Content::Whole(bytes) => Some(bytes),
-            Content::Stream(_) => None,
+            Content::Stream { .. } => None,
         }
     }
 
@@ -136,21 +141,25 @@ impl http_body::Body for Body {
         match &mut self.content {
             Content::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Content::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Content::Stream(stream) => Pin::new(stream.get_mut()).poll_frame(cx),
+            Content::Stream { frames, is_over } => {
+                let polled = Pin::new(frames.get_mut()).poll_frame(cx);
+                *is_over = frames.get_mut().is_end_stream();
+                polled
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Whole(bytes) => bytes.is_empty(),
-            Content::Stream(stream) => stream.lock().is_end_stream(),
+            Content::Stream { is_over, .. } => *is_over,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Content::Stream(stream) => stream.lock().size_hint(),
+            Content::Stream { frames, .. } => frames.lock().size_hint(),
         }
     }
 }

@@ -6,11 +6,12 @@ use std::any::Any;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use dashmap::DashMap;
 use futures_util::future::BoxFuture;
+use futures_util::task::waker_ref;
 use http::response::Parts;
 use http_body::SizeHint;
 use parking_lot::Mutex;
@@ -128,6 +129,14 @@ impl Seat {
             && let Stage::Sending(mut attempt) = std::mem::replace(&mut *stage, Stage::Refused(None))
         {
             *stage = match self.drive(cx, |cx| attempt.as_mut().poll(cx)) {
+                // Nobody else is aboard, and nobody boards for an answer that has ended.
+                Poll::Ready(Ok(reply))
+                    if reply.as_whole().is_some()
+                        && Arc::strong_count(&self.flight) == 1
+                        && self.is_first =>
+                {
+                    return Poll::Ready(Landing::Reply(reply));
+                }
                 Poll::Ready(result) => self.flight.stage_after(result),
                 Poll::Pending => Stage::Sending(attempt),
             };
@@ -153,7 +162,7 @@ impl Seat {
     ) -> Poll<T> {
         let wakers = &self.flight.wakers;
         wakers.register(self.slot, cx.waker());
-        let output = ready!(poll(&mut Context::from_waker(&Waker::from(wakers.clone()))));
+        let output = ready!(poll(&mut Context::from_waker(&waker_ref(wakers))));
         wakers.wake_all_but(Some(self.slot));
         Poll::Ready(output)
     }

@@ -1,8 +1,9 @@
 //! One waker for many tasks, so that any of a flight's callers can drive it.
 
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
+use futures_util::task::ArcWake;
 use parking_lot::Mutex;
 use slab::Slab;
 
@@ -20,7 +21,11 @@ impl Wakers {
     }
 
     pub(super) fn register(&self, slot: usize, waker: &Waker) {
-        let _old = self.0.lock()[slot].replace(waker.clone());
+        let mut wakers = self.0.lock();
+        if !wakers[slot].as_ref().is_some_and(|known| known.will_wake(waker)) {
+            let _old = wakers[slot].replace(waker.clone());
+            drop(wakers);
+        }
     }
 
     /// The task in `slot` has moved the flight on, and the others should look.
@@ -35,12 +40,8 @@ impl Wakers {
     }
 }
 
-impl Wake for Wakers {
-    fn wake(self: Arc<Self>) {
-        self.wake_all_but(None);
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.wake_all_but(None);
+impl ArcWake for Wakers {
+    fn wake_by_ref(wakers: &Arc<Self>) {
+        wakers.wake_all_but(None);
     }
 }
