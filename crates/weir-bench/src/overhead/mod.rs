@@ -1,6 +1,7 @@
 //! What a call costs in the layers, over a service that answers at once.
 
 mod drive;
+mod floor;
 mod peers;
 mod tables;
 

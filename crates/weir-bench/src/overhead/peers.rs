@@ -22,7 +22,7 @@ type Key = [u8; 32];
 type Answer = Arc<Response<Bytes>>;
 
 /// The same digest of the same bytes as our `Identity`.
-fn key(request: &Request<Bytes>) -> Key {
+pub fn key(request: &Request<Bytes>) -> Key {
     let mut rest = Vec::with_capacity(512);
     let mut field = |bytes: &[u8]| {
         rest.extend_from_slice(&(bytes.len() as u32).to_le_bytes());

@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::Request;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tower::{Layer, ServiceBuilder};
 use tower_weir::*;
 
 use super::drive::{Client, Inner, Mix, Provider, bare, calls, ours, plain, streaming};
-use super::peers;
-use crate::measure::{Work, each, in_turns, median};
+use super::{floor, peers};
+use crate::measure::{Cost, Work, each, in_turns, median};
 use crate::sample::{self, MODEL};
 use crate::stack::{self, ENTRIES};
 
@@ -54,6 +52,7 @@ pub fn peers(rounds: usize) -> anyhow::Result<()> {
         "tower, governor and moka",
         "tower-weir, five layers",
         "tower-weir, all layers",
+        "The digest and the JSON alone",
     ];
     let mut works = Vec::new();
     for mix in [MISSES, Mix::Hits] {
@@ -63,6 +62,7 @@ pub fn peers(rounds: usize) -> anyhow::Result<()> {
             warm(peers::assembled(Provider), mix),
             warm(ours(five(plain())), mix),
             warm(ours(whole(plain())), mix),
+            warm(floor::client(mix), mix),
         ]);
     }
     let costs = in_turns(&mut works, rounds, TURN);
@@ -109,29 +109,20 @@ pub fn layers(rounds: usize) {
     }
 }
 
-/// The least that a reader of a request does.
-#[derive(Deserialize)]
-#[expect(dead_code)]
-struct Scanned<'a> {
-    model: &'a str,
-    #[serde(borrow)]
-    messages: &'a RawValue,
-}
-
 pub fn large(rounds: usize) {
     println!("| Request | Scan and digest | Five layers | Ratio | Allocated |");
     println!("|---|---|---|---|---|");
     for (name, len) in [("100 KiB", 100 << 10), ("1 MiB", 1 << 20)] {
         let call = sample::chat(MODEL, len, false);
         let body = call.body().clone();
-        let floor = repeat(move || {
-            black_box(serde_json::from_slice::<Scanned<'_>>(&body).expect("the call is JSON"));
+        let least = repeat(move || {
+            floor::scan(&body);
             black_box(blake3::hash(&body));
         });
-        let costs = in_turns(&mut [floor, calls(ours(five(plain())), call, MISSES)], rounds, 20);
-        let (floor, ours) = (costs[0].nanos / 1e3, costs[1].nanos / 1e3);
-        let (ratio, kib) = (ours / floor, costs[1].bytes / 1024.0);
-        println!("| {name} | {floor:.0} µs | {ours:.0} µs | {ratio:.2} | {kib:.0} KiB |");
+        let costs = in_turns(&mut [least, calls(ours(five(plain())), call, MISSES)], rounds, 20);
+        let (least, ours) = (costs[0].nanos / 1e3, costs[1].nanos / 1e3);
+        let (ratio, kib) = (ours / least, costs[1].bytes / 1024.0);
+        println!("| {name} | {least:.0} µs | {ours:.0} µs | {ratio:.2} | {kib:.0} KiB |");
     }
 }
 
@@ -155,7 +146,7 @@ pub fn stream(rounds: usize) {
         ]);
     }
     let costs = in_turns(&mut works, rounds, 5);
-    let added = |of: fn(&crate::measure::Cost) -> f64, row: usize| {
+    let added = |of: fn(&Cost) -> f64, row: usize| {
         let more = |row: usize| of(&costs[4 + row]) - of(&costs[1 + row]);
         (more(row) - more(0)) / EVENTS as f64
     };

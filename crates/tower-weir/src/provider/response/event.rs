@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use memchr::memmem::{self, Finder};
+use memchr::arch::all::packedpair::HeuristicFrequencyRank;
+use memchr::memchr2;
+use memchr::memmem::{self, Finder, FinderBuilder};
 use serde::Deserialize;
 
 use crate::provider::json::Field;
@@ -36,6 +38,11 @@ pub(super) struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    pub(super) fn parse(bytes: &'a [u8]) -> serde_json::Result<Self> {
+        // One check of all the bytes costs less than one of each key and field.
+        str::from_utf8(bytes).map_or_else(|_| serde_json::from_slice(bytes), serde_json::from_str)
+    }
+
     /// What can be found in an event whose middle is missing.
     pub(super) fn salvage(bytes: &'a [u8]) -> Self {
         let value = |key: &str, at: Option<usize>| {
@@ -69,8 +76,20 @@ pub(super) struct Key(LazyLock<Finder<'static>>);
 
 macro_rules! keys {
     ($($name:ident = $key:literal),* $(,)?) => {
-        $(pub(super) static $name: Key = Key(LazyLock::new(|| Finder::new($key)));)*
+        $(pub(super) static $name: Key = Key(LazyLock::new(|| {
+            FinderBuilder::new().build_forward_with_ranker(InJson, $key)
+        }));)*
     };
+}
+
+/// A search looks first for a key's rarest bytes, and by default would take quotes for those.
+struct InJson;
+
+impl HeuristicFrequencyRank for InJson {
+    fn rank(&self, byte: u8) -> u8 {
+        let from_rare_to_common = br#"rslcinote""#;
+        from_rare_to_common.iter().position(|&known| known == byte).map_or(0, |at| at as u8 + 1)
+    }
 }
 
 keys! {
@@ -118,10 +137,13 @@ impl Key {
 
 fn string_len(bytes: &[u8]) -> usize {
     let mut at = 0;
-    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
-        at += if byte == b'\\' { 2 } else { 1 };
+    while let Some(len) = bytes.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
+        if bytes[at + len] == b'"' {
+            return at + len;
+        }
+        at += len + 2;
     }
-    at.min(bytes.len())
+    bytes.len()
 }
 
 /// The weight of the generated text in an event, as in [`text::weight`].

@@ -122,7 +122,7 @@ impl Progress {
                 self.saw_known = true;
                 self.note(&Event::salvage(bytes), bytes, is_error);
             }
-            [b'{', ..] => match serde_json::from_slice(bytes) {
+            [b'{', ..] => match Event::parse(bytes) {
                 Ok(event) => self.note(&event, bytes, is_error),
                 // JSON that stops within a number is invalid, and not merely short.
                 Err(error) => self.note_unread(error.is_eof() || !bytes.ends_with(b"}"), is_error),
