@@ -69,7 +69,9 @@ impl Call {
         if self.intake.inspection.is_some() {
             return;
         }
-        self.intake.inspection = above.inspection;
+        if above.inspection.is_some() {
+            Arc::make_mut(&mut self.intake).inspection = above.inspection;
+        }
         self.format = Format::of(&self.head, &self.intake.inspection().apis);
         let is_unchanged =
             above.read.zip(self.body()).is_some_and(|((uri, read, tokens), body)| {

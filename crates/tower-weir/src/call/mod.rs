@@ -46,7 +46,7 @@ pub(crate) struct Call {
     pub(crate) mask: Option<Mask>,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) account: Option<Arc<dyn Account>>,
-    pub(crate) intake: Intake,
+    pub(crate) intake: Arc<Intake>,
     priority: Priority,
     deadline: Option<Instant>,
     depth: u32,
@@ -76,7 +76,7 @@ pub(crate) enum Reuse {
 }
 
 impl Call {
-    pub(crate) fn new(request: Request<Body>, intake: Intake) -> Self {
+    pub(crate) fn new(request: Request<Body>, intake: Arc<Intake>) -> Self {
         let (head, body) = request.into_parts();
         let in_header = || head.headers.get(intake.priority_header.as_ref()?)?.to_str().ok();
         let priority = head.extensions.get().copied().or_else(|| Priority::parse(in_header()?));

@@ -233,7 +233,7 @@ impl Lane {
                 break;
             };
             match self.admit(state, &waiter.request, rank, now) {
-                Ok(booking) => waiter.decide(Ok(booking)),
+                Ok(booking) => waiter.decide(Ok(booking.into())),
                 Err(Blocked { opening, .. })
                     if !opening.is_pending() && is_hopeless(waiter.latest, &opening, now) =>
                 {

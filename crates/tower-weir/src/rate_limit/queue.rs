@@ -43,7 +43,8 @@ impl Rank {
     }
 }
 
-pub(super) type Decision = Result<Booking, Refusal>;
+/// The booking is boxed, so that a call that waits does not carry its size.
+pub(super) type Decision = Result<Box<Booking>, Refusal>;
 
 pub(super) struct Waiter {
     pub(super) request: Arc<Summary>,

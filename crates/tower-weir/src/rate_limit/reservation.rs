@@ -13,14 +13,14 @@ use crate::telemetry;
 /// Settles its booking exactly once: when the response ends, or else when it is dropped.
 pub(super) struct Reservation {
     lane: Arc<Lane>,
-    booking: Option<Booking>,
+    booking: Option<Box<Booking>>,
     request: Arc<Summary>,
     journey: Arc<Journey>,
     admitted: Mark,
 }
 
 impl Reservation {
-    pub(super) fn new(lane: Arc<Lane>, booking: Booking, call: &Call) -> Self {
+    pub(super) fn new(lane: Arc<Lane>, booking: Box<Booking>, call: &Call) -> Self {
         lane.keep_linked();
         let (request, journey) = (call.summary().clone(), call.journey.clone());
         Self { lane, booking: Some(booking), request, admitted: journey.mark(), journey }
@@ -58,14 +58,14 @@ impl Reservation {
     }
 
     fn tell(&mut self, answer: Option<&Answer>, end: Option<End<'_>>) {
-        let Some(booking) = self.booking else { return };
-        self.booking.take_if(|_| end.is_some());
+        let settled = self.booking.take_if(|_| end.is_some());
+        let Some(booking) = settled.as_ref().or(self.booking.as_ref()) else { return };
         self.lane.loosen(|state, now| {
             if let Some(answer) = answer {
-                state.ledger.answer(&booking, answer, now);
+                state.ledger.answer(booking, answer, now);
             }
             if let Some(end) = end {
-                self.lane.settle(state, (&booking, &self.request), end, now);
+                self.lane.settle(state, (booking, &self.request), end, now);
             }
         });
     }

@@ -24,7 +24,7 @@ pub(super) async fn admit(lane: &Arc<Lane>, call: &Call) -> Decision {
     let request = call.summary();
     let at_once = lane.update(|state, now| {
         lane.check_size(state, request, now)?;
-        Ok(lane.admit(state, request, Rank::last_of(call), now).ok())
+        Ok(lane.admit(state, request, Rank::last_of(call), now).ok().map(Box::new))
     })?;
     match at_once {
         Some(booking) => {
@@ -81,10 +81,10 @@ impl<'a> Wait<'a> {
     }
 
     /// Joins the queue, unless the call can go at once or cannot wait.
-    fn join(&mut self, state: &mut State, now: Time) -> Result<Option<Booking>, Refusal> {
+    fn join(&mut self, state: &mut State, now: Time) -> Result<Option<Box<Booking>>, Refusal> {
         let Self { lane, call, rank, latest, .. } = *self;
         let opening = match lane.admit(state, call.summary(), rank, now) {
-            Ok(booking) => return Ok(Some(booking)),
+            Ok(booking) => return Ok(Some(booking.into())),
             Err(blocked) => blocked.opening,
         };
         let earliest = lane.common.clock.instant_of(opening.earliest.max(now));

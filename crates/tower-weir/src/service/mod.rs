@@ -72,7 +72,7 @@ impl<M: Middleware, E: Fault> Handler<E> for Link<M, E> {
 /// A chain that layers can still be added to.
 pub(crate) struct Chain<E> {
     first: Next<E>,
-    intake: Intake,
+    intake: Arc<Intake>,
 }
 
 impl<E: Fault> Chain<E> {
@@ -85,12 +85,12 @@ impl<E: Fault> Chain<E> {
     {
         match downcast::<Weir<E>, S>(inner) {
             Ok(ours) => ours.entry.chain(),
-            Err(foreign) => Self { first: Arc::new(Wire(foreign)), intake: Intake::default() },
+            Err(foreign) => Self { first: Arc::new(Wire(foreign)), intake: Arc::default() },
         }
     }
 
     pub(crate) fn under(mut self, layer: &impl Middleware) -> Self {
-        layer.amend(&mut self.intake);
+        layer.amend(Arc::make_mut(&mut self.intake));
         Self { first: Arc::new(Link { layer: layer.clone(), next: self.first }), ..self }
     }
 
@@ -100,7 +100,7 @@ impl<E: Fault> Chain<E> {
 
     /// Changes what is done when a request comes in, and adds no link.
     pub(crate) fn amended(mut self, amend: impl FnOnce(&mut Intake)) -> Self {
-        amend(&mut self.intake);
+        amend(Arc::make_mut(&mut self.intake));
         self
     }
 

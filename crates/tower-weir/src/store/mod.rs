@@ -4,10 +4,10 @@ mod identity;
 mod shared;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -35,7 +35,8 @@ pub(crate) struct Store {
     /// No larger value is kept.
     pub(crate) max_entry_bytes: usize,
     memory: Cache<Identity, (Time, Bytes), ByLength>,
-    next_sweep: Mutex<Time>,
+    /// In seconds.
+    next_sweep: AtomicU64,
     shared: Option<Shared>,
     clock: Clock,
 }
@@ -98,7 +99,7 @@ impl Store {
             life: ttl + stale_for,
             max_entry_bytes: max_entry_bytes.try_into().unwrap_or(usize::MAX),
             memory: Cache::with_options(options, ByLength, Default::default(), Default::default()),
-            next_sweep: Mutex::default(),
+            next_sweep: 0.into(),
             shared,
             clock: Clock::start(),
         }
@@ -147,8 +148,9 @@ impl Store {
         let now = self.clock.now();
         self.sweep(now);
         // Until the shared store has the value, this process finds it in memory.
-        self.memory.insert(key.identity, (now, value.clone()));
-        let Some(shared) = self.shared_for(key) else { return };
+        let shared = self.shared_for(key).map(|shared| (shared, value.clone()));
+        self.memory.insert(key.identity, (now, value));
+        let Some((shared, value)) = shared else { return };
         let (Some(place), Ok(runtime)) =
             (shared.writes.enter(value.len()), tokio::runtime::Handle::try_current())
         else {
@@ -166,8 +168,9 @@ impl Store {
 
     /// The cache evicts by use alone, and would keep dead values at the cost of new ones.
     fn sweep(&self, now: Time) {
-        if let Some(mut next) = self.next_sweep.try_lock().filter(|next| **next <= now) {
-            *next = now + SWEEP_EVERY.max(self.life / 2);
+        let after = || (now + SWEEP_EVERY.max(self.life / 2)).as_secs();
+        let take_turn = |next| (next <= now.as_secs()).then(after);
+        if self.next_sweep.try_update(Relaxed, Relaxed, take_turn).is_ok() {
             self.memory.retain(|_, (stored, _)| now < *stored + self.life);
         }
     }

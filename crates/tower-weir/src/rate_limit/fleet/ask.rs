@@ -192,7 +192,12 @@ impl Lane {
                 continue;
             };
             let booking = self.ticketed(member, booking, (now.there, state.ledger.peers), health);
-            state.queue.waiters.remove(&rank).into_iter().for_each(|it| it.decide(Ok(booking)));
+            state
+                .queue
+                .waiters
+                .remove(&rank)
+                .into_iter()
+                .for_each(|it| it.decide(Ok(booking.into())));
             booked += 1;
         }
         if claims.is_empty() {
