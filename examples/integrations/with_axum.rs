@@ -1,30 +1,36 @@
-//! An axum server that limits each tenant on the way in, and streams answers on from a provider.
+//! An axum server that streams answers on from a provider. Each tenant has a limit on the way in,
+//! and a budget on the way out.
 
-use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use axum::routing::post;
+use axum::{Extension, Router, middleware};
 use http::request::Parts;
-use http::{Request, StatusCode};
-use tower::{Layer, ServiceExt};
-use tower_weir::client::{self, Client};
-use tower_weir::{RateLimitLayer, Weir, WeirLayer};
+use http::{Response, StatusCode};
+use tower_weir::{BudgetLayer, Price, Prices, RateLimitLayer, WeirLayer};
+use tower_weir_reqwest::Client;
 use weir_integration_examples::{chat, chat_url, provider};
 
 #[derive(Clone)]
 struct Provider {
-    client: Weir<client::Error>,
+    client: Client,
     url: String,
 }
+
+#[derive(Clone)]
+struct Tenant(String);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let provider = provider().await?;
 
-    let client = WeirLayer::new().layer(Client::new()?);
+    let prices = Prices::new().model("sim", Price::new(2.0, 8.0));
+    let weir = WeirLayer::new().with_budget(BudgetLayer::monthly(50.0, prices).key(tenant_of));
+    let client = Client::new(reqwest::Client::new(), weir.clone());
     let app = Router::new()
         .route("/ask", post(ask))
-        .layer(RateLimitLayer::inbound(tenant).rpm(2))
+        .layer(RateLimitLayer::inbound(tenant_of).rpm(2))
+        .layer(middleware::map_request(authenticate))
         .with_state(Provider { client, url: chat_url(&provider) });
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -37,24 +43,32 @@ async fn main() -> anyhow::Result<()> {
         let (status, text) = (response.status(), response.text().await?);
         println!("{tenant}: {status}, {} events", text.matches("data:").count());
     }
+    for budget in weir.snapshot().budgets() {
+        println!("{} has spent {}", budget.name(), budget.spent());
+    }
     Ok(())
 }
 
-/// A real server takes this from its authentication, so that no caller can make a tenant up.
-fn tenant(head: &Parts) -> String {
-    head.headers.get("x-tenant").and_then(|name| name.to_str().ok()).unwrap_or_default().into()
+/// A real server checks a credential here, so that no caller can make a tenant up.
+async fn authenticate(mut request: Request) -> Result<Request, StatusCode> {
+    let name = request.headers().get("x-tenant").and_then(|name| name.to_str().ok());
+    let tenant = Tenant(name.ok_or(StatusCode::UNAUTHORIZED)?.into());
+    request.extensions_mut().insert(tenant);
+    Ok(request)
+}
+
+fn tenant_of(head: &Parts) -> String {
+    head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
 }
 
 async fn ask(
     State(provider): State<Provider>,
+    Extension(tenant): Extension<Tenant>,
     question: String,
 ) -> Result<impl IntoResponse, StatusCode> {
     let mut chat = chat(&question);
     chat["stream"] = true.into();
-    let request = Request::post(provider.url)
-        .header("content-type", "application/json")
-        .body(chat.to_string())
-        .or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
+    let call = provider.client.post(provider.url).extension(tenant).json(&chat);
     // The response goes on as it is, frame by frame. If the browser leaves, the call is dropped.
-    provider.client.oneshot(request).await.or(Err(StatusCode::BAD_GATEWAY))
+    call.send().await.map(Response::from).or(Err(StatusCode::BAD_GATEWAY))
 }

@@ -16,7 +16,7 @@ async fn main() -> anyhow::Result<()> {
     let endpoint = Endpoint::try_from(format!("http://{}", incoming.local_addr()?))?;
     let (_reporter, service) = tonic_health::server::health_reporter();
 
-    let limit = RateLimitLayer::inbound(|_| "everyone").rpm(2);
+    let limit = RateLimitLayer::inbound(|_| "everyone".into()).rpm(2);
     tokio::spawn(Server::builder().layer(limit).add_service(service).serve_with_incoming(incoming));
 
     let channel = ServiceBuilder::new()

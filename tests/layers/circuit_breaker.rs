@@ -277,7 +277,7 @@ async fn calls_that_wait_are_bounded_in_bytes() {
 
 #[tokio::test(start_paused = true)]
 async fn what_was_read_of_an_oversized_body_counts_against_that_bound() {
-    let breaker = patient().max_queue_bytes(5000).key(|_| "all");
+    let breaker = patient().max_queue_bytes(5000).key(|_| "all".into());
     let client = InspectLayer::new().max_body_bytes(4000).layer(opened(breaker).await.1);
     let request = chat().request().map(|_| paced(ms(1), [data(vec![b' '; 4001])]));
     assert_eq!(send(&client, request).await.refusal(), Some(RefusalKind::QueueFull));

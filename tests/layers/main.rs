@@ -9,6 +9,7 @@ mod cache;
 mod chaos;
 mod circuit_breaker;
 mod contracts;
+mod extremes;
 mod identity;
 mod meter;
 mod rate_limit;

@@ -5,8 +5,8 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tower::Layer;
 use tower_weir::{
-    Body, CacheLayer, Cost, JitterRetryLayer, MeterLayer, Outcome, Price, Prices, RateLimitLayer,
-    Report, SingleFlightLayer, Source, Usage, Verdict, WeirLayer,
+    Body, BudgetLayer, CacheLayer, Cost, JitterRetryLayer, MeterLayer, Outcome, Price, Prices,
+    RateLimitLayer, Report, SingleFlightLayer, Source, Usage, Verdict, WeirLayer,
 };
 use weir_sim::{Chat, Fault, MODEL, Sim};
 
@@ -43,6 +43,19 @@ async fn ten_million_in_and_two_million_out_cost_exactly_36() {
     let totals = &meter.snapshot()[0];
     assert_eq!(totals.reported(), Usage::new(10_000_000, 2_000_000));
     assert_eq!(totals.cost().as_picos(), 36_000_000_000_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_meter_with_no_prices_takes_those_of_the_budget() {
+    let budgeted = || WeirLayer::new().with_budget(BudgetLayer::monthly(1.0, prices()));
+    let meter = |prices| budgeted().with_meter(MeterLayer::new(prices));
+    let own = Prices::new().model(MODEL, Price::new(1.0, 0.0));
+    for (weir, cost) in
+        [(budgeted(), "0.006"), (meter(Prices::new()), "0.006"), (meter(own), "0.001")]
+    {
+        send(&weir.layer(Sim::new()), sized()).await;
+        assert_eq!(weir.snapshot().models()[0].cost().to_string(), cost);
+    }
 }
 
 #[tokio::test(start_paused = true)]

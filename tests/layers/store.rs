@@ -30,7 +30,7 @@ struct State {
 
 impl Store {
     fn process(&self, sim: &Sim) -> Client {
-        CacheLayer::new(secs(300)).store(self.clone()).layer(sim.clone())
+        CacheLayer::new(secs(300)).store(Arc::new(self.clone())).layer(sim.clone())
     }
 
     pub fn leases(&self) -> usize {

@@ -112,6 +112,6 @@ async fn a_document_of_any_kind_is_cached_only_when_it_is_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn the_user_can_mark_a_call_as_stateful() {
-    let api = poems().stateful(|_, body| body.starts_with(b"sonnet"));
+    let api = poems().is_stateful(|_, body| body.starts_with(b"sonnet"));
     assert!(!read(api, &poem(&["Water", "fin"])).await.is_cached);
 }

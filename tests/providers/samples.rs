@@ -83,7 +83,7 @@ fn plain() -> Usage {
 }
 
 fn detailed() -> Usage {
-    plain().with_cached_tokens(8).with_reasoning_tokens(3)
+    plain().with_cached_input_tokens(8).with_reasoning_tokens(3)
 }
 
 pub fn chat_stream() -> Script {
@@ -166,7 +166,7 @@ pub fn others() -> Vec<Sample> {
     let complete = post("http://localhost/v1/completions", r#"{"model":"m","prompt":"A"}"#);
     let ollama_embed = post("http://localhost/api/embed", r#"{"model":"m","input":"weir"}"#);
     let gemini_chat = "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions";
-    let cached = plain().with_cached_tokens(8);
+    let cached = plain().with_cached_input_tokens(8);
     vec![
         sample("plain chat", ask(CHAT, false), ok(CHAT_ANSWER), detailed()),
         sample("plain responses", ask_responses(false), ok(RESPONSE), detailed()),

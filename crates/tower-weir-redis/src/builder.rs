@@ -21,7 +21,7 @@ use crate::server::Server;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Builder {
+pub struct RedisStoreBuilder {
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
     pub(crate) when_down: WhenDown,
@@ -53,14 +53,14 @@ pub(crate) enum Problem {
     Server(String, redis::RedisError),
 }
 
-impl Default for Builder {
+impl Default for RedisStoreBuilder {
     fn default() -> Self {
         let timeout = Duration::from_millis(100);
         Self { prefix: "weir".into(), timeout, when_down: WhenDown::default() }
     }
 }
 
-impl Builder {
+impl RedisStoreBuilder {
     /// What every key begins with. Processes with the same prefix are one fleet. The default is
     /// `weir`.
     ///

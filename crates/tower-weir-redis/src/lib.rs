@@ -27,7 +27,7 @@ mod server;
 use std::fmt;
 use std::sync::Arc;
 
-pub use builder::{Builder, ConnectError, WhenDown};
+pub use builder::{ConnectError, RedisStoreBuilder, WhenDown};
 
 /// A connection to a Redis server or Cluster, for the layers to share their state through.
 ///
@@ -51,8 +51,8 @@ impl RedisStore {
     }
 
     /// Sets up a store with other than the defaults.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub fn builder() -> RedisStoreBuilder {
+        RedisStoreBuilder::default()
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tower_weir::__fleet::{LEASE, Phase, TICK};
 
-use crate::builder::{Builder, Problem};
+use crate::builder::{Problem, RedisStoreBuilder};
 use crate::connection::Connection;
 use crate::health::{Beat, Condition};
 use crate::keys::Keys;
@@ -24,7 +24,7 @@ static HEARTBEAT: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/heartbeat.lua")));
 
 pub(crate) struct Server {
-    pub(crate) settings: Builder,
+    pub(crate) settings: RedisStoreBuilder,
     pub(crate) keys: Keys,
     client: Client,
     /// This process, among the fleet's.
@@ -43,7 +43,10 @@ pub(crate) enum Traffic {
 }
 
 impl Server {
-    pub(crate) async fn start(url: &str, settings: Builder) -> Result<Arc<Self>, Problem> {
+    pub(crate) async fn start(
+        url: &str,
+        settings: RedisStoreBuilder,
+    ) -> Result<Arc<Self>, Problem> {
         let client = Client::open(url).map_err(|_| Problem::Url)?;
         // rustls panics if it is built with two providers, and none has been chosen.
         if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {

@@ -1,7 +1,7 @@
 //! The layers of [`tower_weir`] under reqwest.
 //!
 //! [`Client`] wraps a `reqwest::Client` and is used like one. It returns reqwest's own
-//! responses and errors.
+//! responses and errors. Your own dependency on reqwest 0.13 chooses the TLS.
 //!
 //! ```no_run
 //! # async fn example(key: &str, chat: serde_json::Value) -> reqwest::Result<()> {
@@ -15,8 +15,8 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
-//! | `async-openai` | [`Client`] fits async-openai's `with_http_service` |
-//! | `middleware` | `WeirMiddleware`, for a `reqwest_middleware::ClientBuilder` |
+//! | `async-openai` | [`Client`] fits async-openai 0.43's `with_http_service` |
+//! | `middleware` | `WeirMiddleware`, for reqwest-middleware 0.5's `ClientBuilder` |
 //!
 //! # Credentials
 //!
@@ -24,6 +24,8 @@
 //! If clients with different default credentials share a cache or single flight, they get each
 //! other's answers. Set the key on each request, or give each client its own layers, or set a
 //! [`Scope`](tower_weir::Scope) on each request.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod client;
 mod convert;

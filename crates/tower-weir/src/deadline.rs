@@ -14,8 +14,8 @@ use crate::setting::Span;
 /// layers below start no wait that would pass the deadline. A request's own
 /// [`Deadline`](crate::Deadline) applies if it is the earlier one.
 ///
-/// It belongs outside all layers but the meter. [`TimeoutLayer`](crate::TimeoutLayer) limits a
-/// single attempt.
+/// It belongs inside the meter and outside the cache. [`TimeoutLayer`](crate::TimeoutLayer) limits
+/// a single attempt.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -11,20 +11,24 @@ use crate::setting::{Count, Header, Hook, setters};
 
 /// Tells all the other layers how to read a request. They work without it.
 ///
-/// It belongs outermost.
+/// It belongs outside all other layers.
 ///
 /// ```
-/// use http::HeaderName;
-/// use tower::ServiceBuilder;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let (provider, request) = (weir_sim::Sim::new(), weir_sim::Chat::new("Hello").request());
+/// # let count_tokens = |_: &str| 1_000_000;
+/// use tower::{ServiceBuilder, ServiceExt};
 /// use tower_weir::{InspectLayer, RateLimitLayer};
 ///
-/// let inspect = InspectLayer::new()
-///     .ignore_header(HeaderName::from_static("x-job-id"))
-///     .tokenizer(|text| text.split_whitespace().count() as u64);
 /// let client = ServiceBuilder::new()
-///     .layer(inspect)
+///     .layer(InspectLayer::new().tokenizer(count_tokens))
 ///     .layer(RateLimitLayer::new().tpm(200_000))
-///     .service(weir_sim::Sim::new());
+///     .service(provider);
+/// // By this tokenizer, the prompt is larger than the whole quota.
+/// assert_eq!(client.oneshot(request).await?.status(), 413);
+/// # Ok(())
+/// # }
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]

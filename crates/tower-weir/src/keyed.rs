@@ -28,10 +28,6 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// A user's way to tell one lane, circuit or budget from another.
 pub(crate) type KeyFn = Hook<dyn Fn(&Parts) -> String + Send + Sync>;
 
-pub(crate) fn key_fn<K: Into<String>>(key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> KeyFn {
-    Hook(Arc::new(move |head: &Parts| key(head).into()))
-}
-
 /// Stands in for a key that may be a credential, and of any length.
 pub(crate) fn disguise(key: &[u8]) -> String {
     format!("#{}", &blake3::hash(key).to_hex()[..32])

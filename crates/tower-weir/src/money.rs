@@ -112,7 +112,7 @@ impl Price {
         let cost =
             |tokens: u64, price: Amount| Cost(u128::from(tokens) * (price.0 * 1e6).round() as u128);
         let output = self.output.or((usage.output_tokens() == 0).then_some(Amount(0.0)))?;
-        let cached = usage.cached_tokens();
+        let cached = usage.cached_input_tokens();
         Some(
             cost(usage.input_tokens() - cached, self.input)
                 + cost(cached, self.cached_input.unwrap_or(self.input))
@@ -203,7 +203,7 @@ mod tests {
 
     #[test]
     fn cached_input_has_its_own_price_or_else_the_full_one() {
-        let usage = Usage::new(1_000_000, 0).with_cached_tokens(600_000);
+        let usage = Usage::new(1_000_000, 0).with_cached_input_tokens(600_000);
         let price = Price::new(2.0, 8.0);
         assert_eq!(price.of(&usage).unwrap().to_string(), "2");
         assert_eq!(price.cached_input(0.5).of(&usage).unwrap().to_string(), "1.1");

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, Unexpected, Visitor};
 
-/// A [`Config`](crate::Config) whose keys are each valid, but that cannot be used as it is.
+/// Settings that are each valid, but that cannot be used as they are: keys of a
+/// [`Config`](crate::Config) contradict each other, or an environment variable is not set.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("`{key}` {problem}")]
 pub struct ConfigError {

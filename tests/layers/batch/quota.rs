@@ -66,7 +66,8 @@ async fn waiting_in_a_batch_counts_towards_the_limiters_longest_wait() {
 #[tokio::test(start_paused = true)]
 async fn calls_in_different_lanes_stay_apart() {
     let sim = Sim::new();
-    let limit = RateLimitLayer::new().key(|head| *head.extensions.get::<&str>().unwrap());
+    let limit =
+        RateLimitLayer::new().key(|head| head.extensions.get::<&str>().unwrap().to_string());
     let calls = singles(4).zip(["x", "y", "x", "y"]).map(|(call, lane)| call.with(lane));
     assert_singles(&send_all(&limited(limit, &sim), calls).await);
     assert_eq!(sizes(&sim), [2, 2]);

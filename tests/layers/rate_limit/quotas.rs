@@ -122,7 +122,7 @@ async fn an_estimate_near_the_limit_is_sent_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_uses_no_tokens_waits_for_none() {
-    let (client, _) = over_instant(&limiter().tpm(1000).key(|_| "all"));
+    let (client, _) = over_instant(&limiter().tpm(1000).key(|_| "all".into()));
     send(&client, stated(900, 200)).await;
     let listing = Request::get("http://sim.invalid/v1/models").body(Full::<Bytes>::default());
     assert_eq!(send(&client, listing.unwrap()).await.took, secs(0));

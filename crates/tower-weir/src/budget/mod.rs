@@ -95,8 +95,23 @@ impl BudgetLayer {
     }
 
     /// Gives each key a budget of its own, in place of one for all.
-    pub fn key<K: Into<String>>(self, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.key = Some(keyed::key_fn(key)))
+    ///
+    /// The closure sees the request to the provider. Put the tenant in one of its extensions, which
+    /// unlike a header is not sent.
+    ///
+    /// ```
+    /// use tower_weir::{BudgetLayer, Price, Prices};
+    ///
+    /// #[derive(Clone)]
+    /// struct Tenant(String);
+    ///
+    /// let prices = Prices::new().model("gpt-4.1", Price::new(2.0, 8.0));
+    /// let budget = BudgetLayer::monthly(50.0, prices).key(|head| {
+    ///     head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    /// });
+    /// ```
+    pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
     }
 
     /// Warns when spending rises past each of these shares of the limit, once in a period.
@@ -132,6 +147,10 @@ impl BudgetLayer {
             publisher: Publisher::default(),
         };
         Self { shared: Arc::new(shared) }
+    }
+
+    pub(crate) fn prices(&self) -> &Prices {
+        &self.shared.prices
     }
 
     pub(crate) fn or_store(self, store: &Store) -> Self {
@@ -221,9 +240,9 @@ impl Gauges for Shared {
         let spent = fullest.as_ref().map(BudgetSnapshot::spent).unwrap_or_default();
         let share =
             if self.settings.nanos() == 0 { 1.0 } else { spent.as_f64() / self.settings.limit.0 };
-        let scope = if self.settings.key.is_some() { "key" } else { "global" };
+        let kind = if self.settings.key.is_some() { "key" } else { "global" };
         let per = telemetry::label(&self.settings.per.to_string(), true);
-        readings.set(&telemetry::BUDGET_USED, &[("scope", scope), ("per", per)], share);
+        readings.set(&telemetry::BUDGET_USED, &[("kind", kind), ("per", per)], share);
         let resets_in = fullest.filter(|_| spent.as_picos() > 0).map(|it| it.resets_in_seconds);
         readings.expiry = resets_in.map(Duration::from_secs_f64);
         self.wallets.is_any_in_use()

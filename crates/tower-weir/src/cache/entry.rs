@@ -32,7 +32,7 @@ pub(super) fn encode(ending: &Ending, headers: &[u8], body: &[u8]) -> Bytes {
     });
     entry.put_u64(usage.input_tokens());
     entry.put_u64(usage.output_tokens());
-    entry.put_u64(usage.cached_tokens());
+    entry.put_u64(usage.cached_input_tokens());
     entry.put_u64(usage.reasoning_tokens());
     put_field(&mut entry, model.as_bytes());
     entry.put_slice(headers);
@@ -43,8 +43,9 @@ pub(super) fn encode(ending: &Ending, headers: &[u8], body: &[u8]) -> Bytes {
 pub(super) fn decode(mut entry: Bytes) -> Option<(Parts, Bytes, Ending)> {
     let kind = entry.try_get_u8().ok()?;
     let mut count = || entry.try_get_u64().ok();
-    let usage =
-        Usage::new(count()?, count()?).with_cached_tokens(count()?).with_reasoning_tokens(count()?);
+    let usage = Usage::new(count()?, count()?)
+        .with_cached_input_tokens(count()?)
+        .with_reasoning_tokens(count()?);
     let usage = match kind {
         NO_USAGE => None,
         REPORTED => Some(usage),

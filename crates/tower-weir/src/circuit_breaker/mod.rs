@@ -101,8 +101,8 @@ impl CircuitBreakerLayer {
     }
 
     /// Gives each key its own circuit, in place of each host and model.
-    pub fn key<K: Into<String>>(self, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.key = Some(keyed::key_fn(key)))
+    pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
     }
 
     /// Calls `on_change` with a circuit's key, which is `host/model` by default, and its new state.

@@ -16,9 +16,7 @@ use super::connect::Connector;
 use super::dns::{self, Resolver};
 use super::slots::Slots;
 use super::{Client, Error, Inner};
-
-/// Longer durations are cut to this, which no clock overflows on.
-pub(super) const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+use crate::setting::FOREVER;
 
 /// The most that Linux accepts as a keep-alive time.
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);
@@ -163,7 +161,11 @@ impl ClientBuilder {
         self
     }
 
-    /// Fails if a limit or the connect timeout is zero, or a certificate or proxy is unreadable.
+    /// Makes the client.
+    ///
+    /// # Errors
+    ///
+    /// If a limit or the connect timeout is zero, or a certificate or proxy is unreadable.
     pub fn build(self) -> Result<Client, Error> {
         for (setting, is_zero) in [
             ("max_connections", self.max_connections == 0),

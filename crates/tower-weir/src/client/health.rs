@@ -6,10 +6,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::builder::FOREVER;
 use super::error::host_and_port;
 use super::{Client, Error};
 use crate::Body;
+use crate::setting::FOREVER;
 
 /// A `GET` that tells whether an API can be reached, and how fast. It passes no layer.
 ///

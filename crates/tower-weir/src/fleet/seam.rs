@@ -17,6 +17,11 @@ pub const LEASE: Duration = Duration::from_secs(6);
 pub const TICK: Duration = Duration::from_secs(1);
 
 /// A place where processes keep one count. `tower_weir_redis::RedisStore` is the only one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot share limits and budgets",
+    label = "expected a `tower_weir_redis::RedisStore`",
+    note = "a `CacheStore` of your own goes to `CacheLayer::store`"
+)]
 pub trait FleetStore: Send + Sync + 'static {
     /// Does all of an exchange at once. After a failure, the phase must be [`Phase::Down`].
     fn exchange<'a>(&'a self, exchange: &'a Exchange) -> BoxFuture<'a, Option<Answer>>;

@@ -29,7 +29,8 @@ type OnOutcome = Hook<dyn Fn(&Parts, &Outcome) + Send + Sync>;
 /// Every attempt is paid for, even if its caller has hung up. Cached and shared answers cost
 /// nothing, and count as saved. A model without a price is unpriced, never free.
 ///
-/// It belongs outside all other layers, so that it sees what the caller saw.
+/// It belongs outside all layers but [`InspectLayer`](crate::InspectLayer), so that it sees what
+/// the caller saw.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -68,6 +69,13 @@ impl MeterLayer {
     /// The totals of each model since the start, in the order of their names.
     pub fn snapshot(&self) -> Vec<ModelSnapshot> {
         self.books.snapshot()
+    }
+
+    pub(crate) fn or_prices(self, prices: &Prices) -> Self {
+        if !self.books.prices.is_empty() || prices.is_empty() {
+            return self;
+        }
+        Self { books: Arc::new(Books::new(prices.clone())), ..self }
     }
 }
 

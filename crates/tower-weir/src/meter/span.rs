@@ -45,7 +45,7 @@ pub(super) fn close(span: Span, ending: &Ending, journey: &Journey) {
     if let Some(usage) = ending.usage {
         span.record("gen_ai.usage.input_tokens", usage.input_tokens())
             .record("gen_ai.usage.output_tokens", usage.output_tokens())
-            .record("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens())
+            .record("gen_ai.usage.cache_read.input_tokens", usage.cached_input_tokens())
             .record("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens());
     }
     if ending.verdict != Verdict::Success {

@@ -63,8 +63,8 @@ impl Books {
         let model = ("model", telemetry::label(name, !usage.is_estimated()));
         let basis = ("basis", if usage.is_estimated() { "estimated" } else { "reported" });
         let kinds = [
-            ("input", usage.input_tokens() - usage.cached_tokens()),
-            ("cached_input", usage.cached_tokens()),
+            ("input", usage.input_tokens() - usage.cached_input_tokens()),
+            ("cached_input", usage.cached_input_tokens()),
             ("output", usage.output_tokens()),
         ];
         for (kind, tokens) in kinds.into_iter().filter(|&(_, tokens)| tokens > 0) {

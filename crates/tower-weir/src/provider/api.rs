@@ -67,11 +67,11 @@ impl Api {
     }
 
     /// Picks the requests that do have side effects.
-    pub fn stateful(
+    pub fn is_stateful(
         self,
-        stateful: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static,
+        is_stateful: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { stateful: Some(Arc::new(stateful)), ..self }
+        Self { stateful: Some(Arc::new(is_stateful)), ..self }
     }
 
     /// Finds the usage so far in an event. The last one found counts.

@@ -31,9 +31,9 @@ impl Unit {
 pub struct Usage {
     input_tokens: u64,
     output_tokens: u64,
-    cached_tokens: u64,
+    cached_input_tokens: u64,
     reasoning_tokens: u64,
-    estimated: bool,
+    is_estimated: bool,
 }
 
 impl Usage {
@@ -48,8 +48,8 @@ impl Usage {
 
     /// Says how much of the input was read from the provider's prompt cache.
     #[must_use]
-    pub fn with_cached_tokens(self, tokens: u64) -> Self {
-        Self { cached_tokens: tokens.min(self.input_tokens), ..self }
+    pub fn with_cached_input_tokens(self, tokens: u64) -> Self {
+        Self { cached_input_tokens: tokens.min(self.input_tokens), ..self }
     }
 
     /// Says how much of the output was reasoning.
@@ -69,8 +69,8 @@ impl Usage {
     }
 
     /// The part of the input that was read from the provider's prompt cache.
-    pub fn cached_tokens(&self) -> u64 {
-        self.cached_tokens
+    pub fn cached_input_tokens(&self) -> u64 {
+        self.cached_input_tokens
     }
 
     /// The part of the output that was reasoning.
@@ -80,18 +80,19 @@ impl Usage {
 
     /// True if the provider did not report all of this, and the rest is estimated from what passed.
     pub fn is_estimated(&self) -> bool {
-        self.estimated
+        self.is_estimated
     }
 
     pub(crate) fn into_estimate(self) -> Self {
-        Self { estimated: true, ..self }
+        Self { is_estimated: true, ..self }
     }
 
     pub(crate) fn add(&mut self, more: &Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
+        self.cached_input_tokens =
+            self.cached_input_tokens.saturating_add(more.cached_input_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
-        self.estimated |= more.estimated;
+        self.is_estimated |= more.is_estimated;
     }
 }

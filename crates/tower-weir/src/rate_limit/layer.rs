@@ -14,7 +14,6 @@ use super::snapshot::LaneSnapshot;
 use crate::call::Priority;
 use crate::fleet::Store;
 use crate::fleet::seam::FleetStore;
-use crate::keyed;
 use crate::provider::Charge;
 use crate::quota::{Alert, DailyReset};
 use crate::setting::{Count, Factor, Header, Hook, Share, Wait, setters};
@@ -64,6 +63,9 @@ impl RateLimitLayer {
     /// It refuses at once unless you set [`max_wait`](Self::max_wait), and learns no limits. Make
     /// the key from something that you have authenticated, or callers can invent fresh quotas.
     ///
+    /// A JSON body is read before the call is judged, up to
+    /// [`max_body_bytes`](crate::InspectLayer::max_body_bytes).
+    ///
     /// ```
     /// use http::request::Parts;
     /// use tower_weir::RateLimitLayer;
@@ -71,10 +73,13 @@ impl RateLimitLayer {
     /// #[derive(Clone)]
     /// struct Tenant(String);
     ///
-    /// let tenant = |head: &Parts| head.extensions.get::<Tenant>().map(|t| t.0.clone());
-    /// let layer = RateLimitLayer::inbound(move |head| tenant(head).unwrap_or_default()).rpm(60);
+    /// fn tenant_of(head: &Parts) -> String {
+    ///     head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    /// }
+    ///
+    /// let layer = RateLimitLayer::inbound(tenant_of).rpm(60);
     /// ```
-    pub fn inbound<K: Into<String>>(key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
+    pub fn inbound(key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
         Self::new().key(key).max_wait(Duration::ZERO).with(|settings| settings.is_inbound = true)
     }
 
@@ -97,8 +102,10 @@ impl RateLimitLayer {
     }
 
     /// Gives several models one lane, with these limits. Their names may end in a `*`.
+    #[track_caller]
     pub fn pool(self, models: impl IntoIterator<Item: Into<String>>, limits: Limits) -> Self {
-        let models = models.into_iter().map(Into::into).collect();
+        let models: Vec<_> = models.into_iter().map(Into::into).collect();
+        assert!(!models.is_empty(), "a pool must name at least one model");
         self.with(|settings| settings.pools.push(Pool { models, ..Pool::of(limits) }))
     }
 
@@ -134,8 +141,8 @@ impl RateLimitLayer {
     }
 
     /// Gives each key its own lane, in place of each host and model. No model's limits apply.
-    pub fn key<K: Into<String>>(self, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.key = Some(keyed::key_fn(key)))
+    pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
     }
 
     /// Warns when the use of a quota rises past each of these shares, at most once in a window.

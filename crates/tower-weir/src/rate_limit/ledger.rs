@@ -198,7 +198,7 @@ impl Ledger {
                 _ => Spent::Tokens { input: booked, output: 0 },
             };
         };
-        let free = if self.host.cached_is_free { usage.cached_tokens() } else { 0 };
+        let free = if self.host.cached_is_free { usage.cached_input_tokens() } else { 0 };
         let (input, output) = (usage.input_tokens() - free, usage.output_tokens());
         if ending.verdict == Verdict::Success {
             self.sizes.learn_output(request, output, now.saturating_sub(entry.at));

@@ -150,7 +150,8 @@ macro_rules! limit_setters {
             utilization(share: f64) as Share;
             /// How each quota is spread over its window. The default is a sliding window.
             algorithm(algorithm: Algorithm);
-            /// The size of a token bucket, as a multiple of its quota. The default is 1.
+            /// The size of a token bucket, as a multiple of its quota. The default is 1. The other
+            /// algorithms ignore it.
             burst_factor(factor: f64) as Factor;
             /// What counts against a quota of tokens. The default is what a known host documents,
             /// and elsewhere the usage.

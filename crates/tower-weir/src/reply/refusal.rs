@@ -71,6 +71,12 @@ impl RefusalKind {
     }
 }
 
+impl fmt::Display for RefusalKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
 /// The official SDKs obey a hint of up to about this. Beyond it, some retry within a second.
 const SDK_PATIENCE: Duration = Duration::from_secs(60);
 

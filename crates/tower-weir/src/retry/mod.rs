@@ -84,7 +84,7 @@ impl JitterRetryLayer {
         ///
         /// They last a minute, and 120 a minute are free. A throttled call spends none. A share is
         /// rounded up to one in a whole number of calls.
-        budget(retries: f64) as Factor;
+        retry_ratio(retries: f64) as Factor;
         /// How long a response may be held back, to see whether it fails before any content.
         ///
         /// The default is 5 s, and zero turns it off.
@@ -159,7 +159,7 @@ fn is_outranked(reply: &Reply) -> bool {
 impl Shared {
     fn budget_of(&self, call: &Call) -> Arc<TpsBudget> {
         // Below a thousandth, the budget's integers would overflow.
-        let earned = self.settings.budget.0.max(0.001) as f32;
+        let earned = self.settings.retry_ratio.0.max(0.001) as f32;
         let make = |_: &str| TpsBudget::new(BUDGET_WINDOW, FREE_RETRIES, earned);
         self.budgets.get(call.summary().host_and_model(), || self.clock.now(), make)
     }

@@ -14,8 +14,9 @@ use crate::{
 
 /// The settings of a [`WeirLayer`], from any format that serde reads.
 ///
-/// Every key is optional, and is also a builder method of its layer. An unknown key or a senseless
-/// value is an error that says what would be valid. `docs/configuration.md` lists the keys.
+/// Every table is optional, and each key is also a builder method of its layer. An unknown key or a
+/// senseless value is an error that says what would be valid. `docs/configuration.md` in the
+/// repository lists the keys.
 ///
 /// ```
 /// use tower_weir::{Config, WeirLayer};

@@ -22,6 +22,8 @@ use crate::{
 /// The meter, the retries, the circuit breaker, the limiter and the timeouts are always there. The
 /// others are off until you add them. Clones share their quotas, circuits and cache.
 ///
+/// A meter that has no prices takes those of the budget.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() -> Result<(), tower::BoxError> {
@@ -117,7 +119,11 @@ impl WeirLayer {
         Self { store: Some((Hook(store.clone()), Hook(store))), ..self }.shared()
     }
 
-    fn shared(self) -> Self {
+    /// Gives each layer what it lacks and the stack has.
+    fn shared(mut self) -> Self {
+        if let Some(budget) = &self.budget {
+            self.meter = self.meter.or_prices(budget.prices());
+        }
         let Some((counts, answers)) = &self.store else { return self };
         Self {
             cache: self.cache.map(|layer| layer.or_store(answers)),

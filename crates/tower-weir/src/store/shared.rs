@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -14,6 +15,9 @@ use super::Identity;
 /// An entry is opaque and checks itself, so a store may lose or damage one: that is a miss. A
 /// store that fails should miss too, and soon: each operation is dropped after the cache's
 /// [`store_timeout`](crate::CacheLayer::store_timeout). Entries hold answers in the clear.
+///
+/// Any method that a later release adds will have a default. To keep a handle on your store, or to
+/// give it to several caches, put it in an [`Arc`].
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -53,6 +57,20 @@ pub trait CacheStore: Send + Sync + 'static {
     fn lease(&self, key: Identity) -> impl Future<Output = Option<Lease>> + Send {
         _ = key;
         async { Some(Lease::new(())) }
+    }
+}
+
+impl<S: CacheStore> CacheStore for Arc<S> {
+    fn get(&self, key: Identity) -> impl Future<Output = Option<Bytes>> + Send {
+        <S as CacheStore>::get(self, key)
+    }
+
+    fn put(&self, key: Identity, entry: Bytes, ttl: Duration) -> impl Future<Output = ()> + Send {
+        <S as CacheStore>::put(self, key, entry, ttl)
+    }
+
+    fn lease(&self, key: Identity) -> impl Future<Output = Option<Lease>> + Send {
+        <S as CacheStore>::lease(self, key)
     }
 }
 

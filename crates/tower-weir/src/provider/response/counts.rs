@@ -81,7 +81,7 @@ impl Counts {
         *self = Self {
             input: Some(usage.input_tokens()),
             output: Some(usage.output_tokens()),
-            cached: Some(usage.cached_tokens()),
+            cached: Some(usage.cached_input_tokens()),
             reasoning: Some(usage.reasoning_tokens()),
             ..Self::default()
         };
@@ -110,7 +110,7 @@ impl Counts {
         let output = if has_output { reported } else { reported.max(passed) };
         let usage = Usage::new(input.unwrap_or(sent), output)
             .with_reasoning_tokens(reasoning)
-            .with_cached_tokens(or_zero(self.cache_reads.or(self.cached)));
+            .with_cached_input_tokens(or_zero(self.cache_reads.or(self.cached)));
         if has_output && input.is_some() { usage } else { usage.into_estimate() }
     }
 }

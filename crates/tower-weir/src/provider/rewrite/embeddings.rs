@@ -184,9 +184,9 @@ impl Portion {
     }
 
     pub(crate) fn of_usage(&self, usage: Usage) -> Usage {
-        let cached = self.of(usage.cached_tokens());
+        let cached = self.of(usage.cached_input_tokens());
         let share = Usage::new(self.of(usage.input_tokens()), self.of(usage.output_tokens()));
-        let share = share.with_cached_tokens(cached);
+        let share = share.with_cached_input_tokens(cached);
         if usage.is_estimated() { share.into_estimate() } else { share }
     }
 
