@@ -9,7 +9,7 @@ use reqwest::{Request, Response};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Next, RequestBuilder};
 use tower_weir::Scope;
 use tower_weir_reqwest::WeirMiddleware;
-use weir_sim::{Chat, Fault, Server};
+use weir_sim::{Chat, Embed, Fault, Server, embedding};
 
 use crate::support::*;
 
@@ -104,5 +104,36 @@ async fn callers_that_share_a_call_outlive_the_one_that_started_it() {
     }
     let answers = others.await;
     assert!(answers.iter().all(|answer| *answer == answers[0]));
+    assert_eq!(sim.stats().calls, 2);
+}
+
+/// A batch leaves only once it is full.
+const BATCHES_OF_THREE: &str = "batch = { max_delay = '1h', max_inputs = 3 }";
+
+async fn embed(client: ClientWithMiddleware, origin: String, text: &str) {
+    let request = client.post(origin + "/v1/embeddings").body(Embed::new(text).body());
+    let answer: serde_json::Value = serde_json::from_str(&answer(request).await).unwrap();
+    assert_eq!(answer["data"][0]["embedding"], serde_json::json!(embedding(text)));
+}
+
+#[tokio::test]
+async fn embeddings_are_merged_and_a_refused_batch_is_halved() {
+    let (sim, server) = start(instant().fault(Fault::status(413).calls(2..=2))).await;
+    let client = chain(BATCHES_OF_THREE).build();
+    for calls in [1, 4] {
+        join_all(["a", "b", "c"].map(|text| embed(client.clone(), server.url(), text))).await;
+        assert_eq!(sim.stats().calls, calls);
+    }
+}
+
+#[tokio::test]
+async fn a_batch_outlives_the_caller_that_was_sending_it() {
+    let (sim, server) = start(instant().fault(Fault::hang().calls(1..=1))).await;
+    let client = chain(BATCHES_OF_THREE).build();
+    let [first, others @ ..] =
+        ["a", "b", "c"].map(|text| tokio::spawn(embed(client.clone(), server.url(), text)));
+    until(|| sim.stats().open == 1).await;
+    first.abort();
+    assert!(join_all(others).await.iter().all(Result::is_ok));
     assert_eq!(sim.stats().calls, 2);
 }

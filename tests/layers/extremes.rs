@@ -51,7 +51,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("[batch]", "max_inputs max_tokens max_response_bytes max_queue_bytes", COUNT),
     ("[batch]", "max_delay", WAIT),
     ("[[routes.'*']]\nmodel = 'a'", "max_input_tokens", COUNT),
-    ("limit.rpm = 2\n[[routes.'*']]\nmodel = 'a'\nKEY\n[[routes.'*']]\nmodel = 'b'", "max_wait", WAIT),
+    (
+        "limit.rpm = 2\n[[routes.'*']]\nmodel = 'a'\nKEY\n[[routes.'*']]\nmodel = 'b'",
+        "max_wait",
+        WAIT,
+    ),
     ("budget.limit = 1\n[prices.'*']\ninput = 1", "output cached_input", MONEY),
     (BUDGET, "limit", MONEY),
     ("prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1", "per", WINDOW),
@@ -82,8 +86,9 @@ fn every_call_ends_at_the_extremes_of_every_setting() {
     for (table, keys, values) in CASES {
         let table = if table.contains("KEY") { table.to_string() } else { format!("{table}\nKEY") };
         for key in keys.split(' ') {
-            let texts = values.iter().map(|value| table.replace("KEY", &format!("{key} = {value}")));
-            failed.extend(texts.filter(|text| { eprintln!("{text:?}"); catch_unwind(|| exercise(text)).is_err()}));
+            let texts =
+                values.iter().map(|value| table.replace("KEY", &format!("{key} = {value}")));
+            failed.extend(texts.filter(|text| catch_unwind(|| exercise(text)).is_err()));
         }
     }
     assert!(failed.is_empty(), "{failed:#?}");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use redis::{AsyncCommands, Script};
 use tokio::sync::{oneshot, watch};
@@ -18,6 +18,8 @@ use crate::server::{Server, Traffic, unique};
 /// The waits, in milliseconds, between looks at a lease that another process has. After the last,
 /// the cache looks for the answer and asks again.
 const LOOKS: [u64; 8] = [10, 20, 40, 80, 100, 100, 100, 100];
+/// An entry is read in parts of this size, so that a large one makes no command miss its deadline.
+const PART: usize = 128 << 10;
 /// A write gets the deadline once more for each so many bytes. No call waits for it.
 const BYTES_PER_TIMEOUT: usize = 1 << 20;
 
@@ -35,14 +37,15 @@ pub(crate) struct Bid {
 
 impl CacheStore for RedisStore {
     async fn get(&self, key: Identity) -> Option<Bytes> {
-        let (server, key) = (&self.server, self.server.keys.answer(key));
-        let get = server.run(Traffic::Answers, server.settings.timeout, async |mut connection| {
-            match connection.get(key).await {
-                Err(error) if error.code() == Some("WRONGTYPE") => Ok(None),
-                entry => entry,
+        // An entry that is replaced midway fails its check, and is a miss.
+        let (key, mut entry) = (self.server.keys.answer(key), BytesMut::new());
+        loop {
+            let part = part_of(&self.server, &key, entry.len()).await?;
+            entry.extend_from_slice(&part);
+            if part.len() < PART {
+                return (!entry.is_empty()).then(|| entry.freeze());
             }
-        });
-        get.await?
+        }
     }
 
     async fn put(&self, key: Identity, entry: Bytes, ttl: Duration) {
@@ -81,6 +84,17 @@ impl RedisStore {
         });
         bid
     }
+}
+
+/// Empty past the end of an entry, and where there is none.
+async fn part_of(server: &Server, key: &str, from: usize) -> Option<Bytes> {
+    let get = server.run(Traffic::Answers, server.settings.timeout, async |mut connection| {
+        match connection.getrange(key, from as isize, (from + PART - 1) as isize).await {
+            Err(error) if error.code() == Some("WRONGTYPE") => Ok(Bytes::new()),
+            part => part,
+        }
+    });
+    get.await
 }
 
 /// Takes a lease and renews it until its bid is dropped, or else waits a while for it to end.

@@ -129,7 +129,7 @@ async fn calls_that_differ_in_more_than_their_inputs_stay_apart() {
     ];
     for other in others {
         let sim = Sim::new();
-        let key = |head: &http::request::Parts| head.extensions.get().copied().unwrap_or("");
+        let key = |head: &http::request::Parts| head.extensions.get().copied().unwrap_or("").into();
         let client =
             BatchLayer::new().layer(CircuitBreakerLayer::new().key(key).layer(sim.clone()));
         send_all(&client, [Embed::new("a").request(), other.clone()]).await;

@@ -105,6 +105,20 @@ async fn a_call_costs_the_price_of_the_target_that_answered() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hit_names_the_target_that_answered_and_saves_its_price() {
+    let meter = MeterLayer::new(prices());
+    let answer = r#"{"model":"b-2030-01-01","usage":{"prompt_tokens":1000,"completion_tokens":1}}"#;
+    let sim = Sim::builder().fault(Fault::status(200).body(answer)).build();
+    let weir = WeirLayer::new().with_meter(meter.clone()).with_cache(CacheLayer::new(secs(300)));
+    let client = weir.with_route(routes([Target::new("b").name("main")])).layer(sim);
+    for _ in 0..2 {
+        assert_eq!(send(&client, smart()).await.report().target().as_deref(), Some("main"));
+    }
+    let [model] = &meter.snapshot()[..] else { panic!("{:?}", meter.snapshot()) };
+    assert_eq!((model.name(), &*model.saved().to_string()), ("b", "5"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_caller_spends_its_own_budget_under_a_targets_key() {
     let weir =
         configured("budget = { limit = 1, per = '1d' }\nprices.a = { input = 1000, output = 0 }");

@@ -5,6 +5,8 @@ local floor, max, min, sqrt, huge = math.floor, math.max, math.min, math.sqrt, m
 
 -- The longest that a call is taken to need to reach the provider.
 local MAX_TRANSIT = 250
+-- A bucket carries debt, so one amount counts as no more than this many quotas.
+local MOST_DEBT = 10
 -- Amounts within one of this many parts of a window lapse together with the last of them.
 local SLICES = 256
 -- A slice is its last time and its amount. They stay packed, so that few are ever read.
@@ -32,6 +34,9 @@ local SLICE, SLICE_LEN = '<dd', 16
 ---@field began number? When it was last full.
 ---@field ends number? Of a period.
 ---@field paced number? When an even flow lets the next call go.
+---@field peak number? The most that it has had lately.
+---@field peak_ends number?
+---@field expires number?
 
 ---@class Shape
 ---@field advance fun(it: Counter, terms: Terms, now: number) Forgets what has lapsed.
@@ -107,14 +112,22 @@ local function outlook(it)
   return slices
 end
 
+---@param it Counter
+---@param terms Terms
+---@return number
+local function full_at(it, terms)
+  return it.at + it.level * terms.window / terms.allowed
+end
+
 -- A bucket's sum is all that has been taken since it was last full.
 function bucket.advance(it, terms, now)
-  if not it.at or bucket.ends(it, terms, now) + MAX_TRANSIT <= now then
+  if not it.at or full_at(it, terms) + MAX_TRANSIT <= now then
     it.sum, it.level, it.at, it.began = 0, 0, 0, huge
   end
 end
 
 function bucket.add(it, terms, at, amount)
+  amount = min(amount, max(MOST_DEBT * terms.allowed, terms.size))
   if amount > 0 then
     it.level, it.at, it.began = bucket.used(it, terms, at), max(it.at, at), min(it.began, at)
   elseif at < it.began then
@@ -131,8 +144,9 @@ function bucket.falls_to(it, terms, level)
   return it.sum <= level and 0 or it.at + (it.level - level) * terms.window / terms.allowed
 end
 
-function bucket.ends(it, terms)
-  return it.at + it.level * terms.window / terms.allowed
+-- Members remember a window's spending, and would tell it again to a record that is gone.
+function bucket.ends(it, terms, now)
+  return max(full_at(it, terms), now + terms.window)
 end
 
 function period.advance(it, terms, now)

@@ -5,6 +5,7 @@ local rule = exchange.rule
 local LATENESS = 20
 -- How late a member may come back, and keep its place in line.
 local GRACE = 250
+local MINUTE = 60000
 
 ---@param weight number[]
 ---@return number
@@ -71,12 +72,14 @@ local function quota_opening(head, counter, terms, call, ahead, now)
   local doubt = rule.input_safety * sqrt(all[UPFRONT_VARIANCE])
   local ending = min(generated, call[EXPECTED] + rule.output_safety * sqrt(call[VARIANCE]))
   local to_come = (all[EXPECTED] + rule.output_safety * sqrt(all[VARIANCE])) * min(1, window / rule.duration)
+  -- A stream may stay open for hours. Calls that are long overdue are not waited for.
+  local is_held = head.calls > 0 and now < (head.booked or head.born) + max(window, MINUTE) + rule.duration * 3
   ---@param more number
   ---@return number
   local function room_for(more)
     local level = terms.size - ahead - call[UPFRONT] - all[FIRM] - more
     -- A call that may not fit even an empty window has that window to itself.
-    if level < 0 and (head.calls > 0 or ahead > 0) then return huge end
+    if level < 0 and (is_held or ahead > 0) then return huge end
     local time = falls_to(counter, terms, floor(max(0, level)))
     return time > 0 and time + rule.transit or 0
   end
@@ -141,9 +144,10 @@ local function book(record, claim, now)
     SHAPES[terms.shape].add(counter, terms, now, call[UPFRONT])
     if terms.is_even then
       local is_on_time = counter.paced and now < counter.paced + LATENESS
-      counter.paced = (is_on_time and counter.paced or now) + size_of(call) / terms.allowed * terms.window
+      counter.paced = (is_on_time and counter.paced or now) + min(size_of(call) / terms.allowed, MOST_DEBT) * terms.window
     end
   end
+  record.head.booked = now
   add_holds(record.head, holds, 1)
   add_holds(record.member, holds, 1)
 end
@@ -166,8 +170,22 @@ local function join_line(record, turn, granted, back_at)
   }
 end
 
+-- A threshold is passed only on the way to a new peak, so the fleet raises it once in a window.
+---@param counter Counter
+---@param terms Terms
+---@param now number
+---@return number peak
+local function peak_of(counter, terms, now)
+  local shape = SHAPES[terms.shape]
+  local used = shape.used(counter, terms, now)
+  if (counter.peak_ends or 0) <= now or used > counter.peak then
+    counter.peak, counter.peak_ends = used, shape.ends(counter, terms, now)
+  end
+  return counter.peak
+end
+
 ---@param record Record
----@param before number[] What each counter had before this exchange.
+---@param before number[] Each counter's peak before this exchange.
 ---@param now number
 ---@return table
 local function standing(record, before, now)
@@ -176,7 +194,7 @@ local function standing(record, before, now)
     local counter, all, own = record.counters[index], head.held[terms.id], record.member.held[terms.id]
     local held = all[FIRM] + all[EXPECTED]
     readings[index] = {
-      before = before[index],
+      peaks = { before[index], peak_of(counter, terms, now) },
       used = SHAPES[terms.shape].used(counter, terms, now),
       held = held,
       held_by_others = max(0, held - own[FIRM] - own[EXPECTED]),
@@ -212,7 +230,7 @@ for index, record in ipairs(records) do
   before[index], turns[index] = {}, leave_line(record.head, now)
   for place, terms in ipairs(record.scope.counters) do
     SHAPES[terms.shape].advance(record.counters[place], terms, now)
-    before[index][place] = SHAPES[terms.shape].used(record.counters[place], terms, now)
+    before[index][place] = peak_of(record.counters[place], terms, now)
   end
   report(record, now)
 end
@@ -243,7 +261,7 @@ for index, record in ipairs(records) do
   if index <= lines and exchange.backlog > answer.granted then
     join_line(record, turns[index], answer.granted, back_at)
   end
-  save(record, now)
   answer.scopes[index] = standing(record, before[index], now)
+  save(record, now)
 end
 return cmsgpack.pack(answer)

@@ -29,6 +29,7 @@ local WEIGHTLESS = { 0, 0, 0, 0, 0, 0, 0, 0 }
 ---@field at number The time of the last exchange, which no later one goes back behind.
 ---@field expires number
 ---@field swept number
+---@field booked number? When a call was last granted.
 ---@field paused_until number
 ---@field line table<string, Place>
 
@@ -93,7 +94,8 @@ local function load(key, scope, now)
   return { key = key, scope = scope, head = head, member = member, counters = counters }
 end
 
--- Frees what silent members held. Summing afresh also keeps rounding errors from adding up.
+-- Frees what silent members held, and drops the counters of limits that are gone. Summing afresh
+-- also keeps rounding errors from adding up.
 ---@param record Record
 ---@param now number
 local function sweep(record, now)
@@ -102,7 +104,10 @@ local function sweep(record, now)
   for index = 1, #fields, 2 do
     local name = fields[index]
     local member = name:sub(1, 2) == 'm:' and decode(fields[index + 1], 'number')
-    if member and (member.expires > now or name == MEMBER) then
+    local counter = name:sub(1, 2) == 'c:' and decode(fields[index + 1], 'expires')
+    if counter and counter.expires <= now then
+      redis.call('HDEL', record.key, name)
+    elseif member and (member.expires > now or name == MEMBER) then
       add_holds(head, member, 1)
     elseif member then
       redis.call('HDEL', record.key, name)
@@ -143,7 +148,8 @@ local function save(record, now)
   local head, fields, ends = record.head, {}, max(now + LEASE, record.head.paused_until)
   for index, terms in ipairs(record.scope.counters) do
     local counter = record.counters[index]
-    ends = max(ends, SHAPES[terms.shape].ends(counter, terms, now) + MAX_TRANSIT, counter.paced or 0)
+    counter.expires = max(SHAPES[terms.shape].ends(counter, terms, now) + MAX_TRANSIT, counter.paced or 0)
+    ends = max(ends, counter.expires)
     fields[2 * index - 1], fields[2 * index] = 'c:' .. terms.id, cmsgpack.pack(counter)
   end
   local is_longer = ends > head.expires

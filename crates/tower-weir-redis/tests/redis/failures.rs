@@ -7,12 +7,12 @@ use tokio::time::{sleep, timeout};
 use tower::Layer;
 use tower_weir::__fleet::{FleetStore, Phase};
 use tower_weir::{CacheLayer, Limits, RateLimitLayer, RefusalKind, WeirLayer};
-use tower_weir_redis::{Builder, RedisStore, WhenDown};
+use tower_weir_redis::{RedisStore, RedisStoreBuilder, WhenDown};
 use weir_local_redis::Redis;
 
 use crate::support::*;
 
-fn brisk() -> Builder {
+fn brisk() -> RedisStoreBuilder {
     RedisStore::builder().timeout(ms(500))
 }
 
@@ -154,6 +154,18 @@ async fn a_process_that_alone_lost_its_connection_adds_nothing_to_what_the_other
     let other = over(&instant(), &store(&redis).await, strict().rpm(10));
     assert_eq!(burst(&[other], &chat(), 8).await, 8);
     assert_eq!(burst(&[over(&instant(), &stores[0], strict().rpm(10))], &chat(), 8).await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_process_that_is_just_back_spends_nothing_of_a_budget_that_others_have_spent() {
+    let redis = Redis::start();
+    let stores = stores::<1>(patient(), &redis).await;
+    let other = [budget(3).store(store(&redis).await).layer(instant())];
+    assert_eq!(series(&other, &paid(), 4).await, 3);
+    redis.ask(&["client", "kill", "type", "normal"]);
+    reach(Phase::Resuming, &stores).await;
+    assert_eq!(burst(&[budget(3).store(stores[0].clone()).layer(instant())], &paid(), 3).await, 0);
 }
 
 #[tokio::test]

@@ -107,6 +107,36 @@ async fn damaged_keys_are_misses_and_are_written_anew() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn what_a_later_release_adds_to_a_record_is_kept() {
+    let (redis, fields) = (Redis::start(), ["head", "c:requests:sliding:60000"]);
+    let client = [over(&instant(), &store(&redis).await, strict().rpm(3))];
+    assert_eq!(series(&client, &chat(), 1).await, 1);
+    let key = &keys(&redis, "*lane*")[0];
+    redis.ask(&["hset", key, "later", "kept"]);
+    fields.iter().for_each(|field| _ = edit(&redis, field, "it.later = 'kept'"));
+    edit(&redis, "head", "it.swept = 0");
+    assert_eq!(series(&client, &chat(), 5).await, 2);
+    assert_eq!(fields.map(|field| edit(&redis, field, "return it.later")), ["kept"; 2]);
+    assert_eq!(redis.ask(&["hget", key, "later"]), "kept");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_counter_that_nobody_uses_any_more_leaves_a_busy_record() {
+    let redis = Redis::start();
+    let old = strict().quota(Quota::requests(10, ms(100)));
+    send(&over(&instant(), &store(&redis).await, old), &chat()).await.unwrap();
+    let new = over(&instant(), &store(&redis).await, strict().rpm(10));
+    send(&new, &chat()).await.unwrap();
+    sleep(secs(2)).await;
+    send(&new, &chat()).await.unwrap();
+    let fields = redis.ask(&["hkeys", &keys(&redis, "*lane*")[0]]);
+    let counters: Vec<_> = fields.lines().filter(|field| field.starts_with("c:")).collect();
+    assert_eq!(counters, ["c:requests:sliding:60000"]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn fleets_with_different_prefixes_share_nothing() {
     let redis = Redis::start();
     for prefix in ["a", "b"] {

@@ -5,5 +5,6 @@ mod conformance;
 mod connecting;
 mod failures;
 mod format;
+mod oddities;
 mod sharing;
 mod support;

@@ -9,7 +9,7 @@ use tower::Layer;
 use tower_weir::__fleet::LEASE;
 use tower_weir::{Alert, CacheLayer, Limits, Quota, RateLimitLayer, RefusalKind, WeirLayer};
 use weir_local_redis::Redis;
-use weir_sim::{Limit, Sim};
+use weir_sim::{Chat, Limit, Sim};
 
 use crate::support::*;
 
@@ -199,6 +199,23 @@ async fn a_threshold_of_the_fleets_count_is_raised_once() {
     assert_eq!(series(&clients, &paid(), 9).await, 9);
     join(until(|| alerts.lock().len() >= 2), sleep(ms(300))).await;
     assert_eq!(*alerts.lock(), [("requests".into(), 0.5), ("cost".into(), 0.8)]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_threshold_that_other_lanes_pass_again_within_the_window_is_not_raised_again() {
+    let (redis, alerts) = (Redis::start(), Arc::new(Mutex::new(0)));
+    let count = alerts.clone();
+    let layer = strict().global(Limits::new().input_tpm(10_000)).alert_at([0.5]);
+    let layer = layer.on_alert(move |_| *count.lock() += 1);
+    let client = over(&instant(), &store(&redis).await, layer.max_wait(secs(30)));
+    // Each is booked above the threshold, and then corrected to below it.
+    for model in ["a", "b", "c"] {
+        send(&client, &Chat::sized(6000, 1).input_tokens(10).model(model)).await.unwrap();
+    }
+    until(|| *alerts.lock() > 0).await;
+    sleep(ms(100)).await;
+    assert_eq!(*alerts.lock(), 1);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use tower::{Layer, Service};
 use tower_weir::__fleet::{FleetStore, Phase};
 use tower_weir::{Body, BudgetLayer, Price, Prices, RateLimitLayer, Refusal, RefusalKind, Weir};
-use tower_weir_redis::{Builder, RedisStore};
+use tower_weir_redis::{RedisStore, RedisStoreBuilder};
 use weir_local_redis::Redis;
 use weir_sim::{Chat, MODEL, Sim};
 
@@ -24,7 +24,7 @@ pub const fn secs(seconds: u64) -> Duration {
 }
 
 /// A busy machine must not pass for a failure of Redis.
-pub fn patient() -> Builder {
+pub fn patient() -> RedisStoreBuilder {
     RedisStore::builder().timeout(secs(5))
 }
 
@@ -33,7 +33,7 @@ pub async fn store(redis: &Redis) -> RedisStore {
 }
 
 /// Stores that have seen each other.
-pub async fn stores<const N: usize>(builder: Builder, redis: &Redis) -> [RedisStore; N] {
+pub async fn stores<const N: usize>(builder: RedisStoreBuilder, redis: &Redis) -> [RedisStore; N] {
     let stores = join_all([(); N].map(|()| builder.clone().connect(redis.url()))).await;
     let stores: Vec<_> = stores.into_iter().map(Result::unwrap).collect();
     until(|| stores.iter().all(|store| store.health().processes == N as u64)).await;
@@ -142,4 +142,20 @@ where
         std::mem::forget(runtime.block_on(life()));
     });
     process.await.unwrap();
+}
+
+/// Runs Lua on `it`, a field of the only lane's record, and returns what that returns.
+pub fn edit(redis: &Redis, field: &str, lua: &str) -> String {
+    let script = format!(
+        "local it = cmsgpack.unpack(redis.call('HGET', KEYS[1], ARGV[1]))
+        local result = (function() {lua} end)()
+        redis.call('HSET', KEYS[1], ARGV[1], cmsgpack.pack(it))
+        return result"
+    );
+    redis.ask(&["eval", &script, "1", &keys(redis, "*lane*")[0], field])
+}
+
+/// Waits until the only lane's record has no calls in flight.
+pub async fn reported(redis: &Redis) {
+    until(|| edit(redis, "head", "return it.calls") == "0").await;
 }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::settings::Settings;
 use super::wallet::{Aside, Balance, Wallet};
 use crate::clock::Time;
-use crate::fleet::seam::{Answer, Exchange, Kind, Phase, TICK, Weight};
+use crate::fleet::seam::{Answer, Exchange, Health, Kind, Phase, TICK, Weight};
 use crate::fleet::{Book, Link, Needs, Party, Shape, Step, Tally, duration};
 use crate::quota::Calendar;
 use crate::reply::Refusal;
@@ -55,6 +55,16 @@ impl Member {
         }
     }
 
+    /// The same while the store does not know it all. Each of the other processes is taken to spend
+    /// as much, unseen, as this one does.
+    fn blind_balance(&mut self, held: u64, health: Health, now: Time) -> Balance {
+        let balance = self.balance(held, now);
+        let unseen = held.saturating_add(self.book.tallies[0].unsent() as u64);
+        let others = unseen.saturating_mul(health.processes - 1);
+        self.link.touch();
+        Balance { held: balance.held.saturating_add(others), ..balance }
+    }
+
     pub(super) fn spend(&mut self, cost: u64, now: Time) {
         let now = self.link.now(now).there;
         self.book.advance(now);
@@ -88,20 +98,13 @@ impl Wallet {
         member.link.keep(self, now);
         if balance.spent < self.settings.nanos() {
             match health.phase {
-                Phase::Sharing => {
+                Phase::Sharing | Phase::Resuming => {
                     member.claims.push_back(claim);
                     member.link.wake();
                     return None;
                 }
                 Phase::Down if health.refuses => return Some(Err(Link::refusal())),
-                // Each of the others is taken to spend as much, unseen, as this process does.
-                Phase::Down | Phase::Resuming => {
-                    let unseen =
-                        state.held.amount.saturating_add(member.book.tallies[0].unsent() as u64);
-                    let others = unseen.saturating_mul(health.processes - 1);
-                    balance.held = balance.held.saturating_add(others);
-                    member.link.touch();
-                }
+                Phase::Down => balance = member.blind_balance(state.held.amount, health, now),
             }
         }
         Some(self.decide(&balance, &mut state.held, claim.0))
@@ -116,7 +119,7 @@ impl Party for Wallet {
         let Some(member) = &mut state.fleet else { return Step::Stop };
         let (health, there) = (member.link.health(), member.link.now(now).there);
         member.book.advance(there);
-        member.claims.retain(|(_, caller)| health.phase == Phase::Sharing && !caller.is_closed());
+        member.claims.retain(|(_, caller)| health.phase != Phase::Down && !caller.is_closed());
         let needs = Needs {
             is_due: !member.claims.is_empty() || member.book.has_news(),
             is_busy: state.held.calls > 0 || !member.claims.is_empty(),
@@ -143,10 +146,14 @@ impl Party for Wallet {
         let readings = answer.scopes.iter().flat_map(|scope| &scope.counters);
         let (tally, limit) = (&mut member.book.tallies[0], self.settings.nanos() as f64);
         let passed: Vec<_> = readings.flat_map(|it| tally.passed(it, limit, answer.now)).collect();
-        let balance = member.balance(state.held.amount, now);
-        let decide = |(index, (amount, caller)): (usize, Claim)| match index < answer.granted {
-            true => (caller, Ok(self.set_aside(&mut state.held, amount))),
-            false => (caller, Err(self.refusal(&balance))),
+        let (health, balance) = (member.link.health(), member.balance(state.held.amount, now));
+        let decide = |(index, (amount, caller)): (usize, Claim)| match health.phase {
+            _ if index >= answer.granted => (caller, Err(self.refusal(&balance))),
+            Phase::Sharing => (caller, Ok(self.set_aside(&mut state.held, amount))),
+            Phase::Down | Phase::Resuming => {
+                let balance = member.blind_balance(state.held.amount, health, now);
+                (caller, self.decide(&balance, &mut state.held, amount))
+            }
         };
         let decisions: Vec<_> = claims.into_iter().enumerate().map(decide).collect();
         // What was set aside for a caller that has gone takes the lock as it is dropped.

@@ -3,16 +3,26 @@
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, response::Parts};
 
+use crate::call::Chosen;
 use crate::provider::{Ending, Usage, Verdict, headers};
 
 const NO_USAGE: u8 = 0;
 const REPORTED: u8 = 1;
 const ESTIMATED: u8 = 2;
 
-/// The headers that a later caller may have, with their number first.
-pub(super) fn encode_headers(all: &HeaderMap) -> Vec<u8> {
+pub(super) struct Entry {
+    pub(super) head: Parts,
+    pub(super) body: Bytes,
+    pub(super) ending: Ending,
+    pub(super) target: Option<Chosen>,
+}
+
+/// The route's target, and the headers that a later caller may have.
+pub(super) fn encode_head(target: Option<&Chosen>, all: &HeaderMap) -> Vec<u8> {
     let kept = || all.iter().filter(|(name, _)| !headers::is_momentary(name.as_str()));
     let mut encoded = Vec::with_capacity(256);
+    put_field(&mut encoded, target.map_or("", |target| &target.name).as_bytes());
+    put_field(&mut encoded, target.map_or("", |target| &target.model).as_bytes());
     encoded.put_u32(kept().count() as u32);
     for (name, value) in kept() {
         put_field(&mut encoded, name.as_str().as_bytes());
@@ -21,10 +31,10 @@ pub(super) fn encode_headers(all: &HeaderMap) -> Vec<u8> {
     encoded
 }
 
-/// The usage, the model, the headers and the body. The status is always 200.
-pub(super) fn encode(ending: &Ending, headers: &[u8], body: &[u8]) -> Bytes {
+/// The usage, the model, the head and the body. The status is always 200.
+pub(super) fn encode(ending: &Ending, head: &[u8], body: &[u8]) -> Bytes {
     let (usage, model) = (ending.usage.unwrap_or_default(), ending.model.as_deref().unwrap_or(""));
-    let mut entry = Vec::with_capacity(1 + 4 * 8 + 4 + model.len() + headers.len() + body.len());
+    let mut entry = Vec::with_capacity(1 + 4 * 8 + 4 + model.len() + head.len() + body.len());
     entry.put_u8(match ending.usage {
         None => NO_USAGE,
         Some(usage) if usage.is_estimated() => ESTIMATED,
@@ -35,12 +45,12 @@ pub(super) fn encode(ending: &Ending, headers: &[u8], body: &[u8]) -> Bytes {
     entry.put_u64(usage.cached_input_tokens());
     entry.put_u64(usage.reasoning_tokens());
     put_field(&mut entry, model.as_bytes());
-    entry.put_slice(headers);
+    entry.put_slice(head);
     entry.put_slice(body);
     entry.into()
 }
 
-pub(super) fn decode(mut entry: Bytes) -> Option<(Parts, Bytes, Ending)> {
+pub(super) fn decode(mut entry: Bytes) -> Option<Entry> {
     let kind = entry.try_get_u8().ok()?;
     let mut count = || entry.try_get_u64().ok();
     let usage = Usage::new(count()?, count()?)
@@ -52,8 +62,10 @@ pub(super) fn decode(mut entry: Bytes) -> Option<(Parts, Bytes, Ending)> {
         ESTIMATED => Some(usage.into_estimate()),
         _ => return None,
     };
-    let model = take_field(&mut entry)?;
-    let model = str::from_utf8(&model).ok().filter(|model| !model.is_empty()).map(Box::from);
+    let [model, name, routed_to] = [(); 3].map(|()| take_field(&mut entry));
+    let model = text(&model?).map(Box::from);
+    let target = (text(&name?).zip(text(&routed_to?)))
+        .map(|(name, model)| Chosen { name: name.into(), model: model.into() });
 
     let (mut head, ()) = Response::new(()).into_parts();
     let headers = entry.try_get_u32().ok()?;
@@ -63,11 +75,12 @@ pub(super) fn decode(mut entry: Bytes) -> Option<(Parts, Bytes, Ending)> {
         let name = HeaderName::from_bytes(&take_field(&mut entry)?).ok()?;
         head.headers.append(name, HeaderValue::from_maybe_shared(take_field(&mut entry)?).ok()?);
     }
-    Some((
-        head,
-        entry,
-        Ending { usage, model, is_complete: true, ..Ending::bare(Verdict::Success) },
-    ))
+    let ending = Ending { usage, model, is_complete: true, ..Ending::bare(Verdict::Success) };
+    Some(Entry { head, body: entry, ending, target })
+}
+
+fn text(field: &[u8]) -> Option<&str> {
+    str::from_utf8(field).ok().filter(|text| !text.is_empty())
 }
 
 fn put_field(to: &mut Vec<u8>, field: &[u8]) {

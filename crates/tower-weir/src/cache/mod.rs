@@ -149,14 +149,16 @@ impl CacheLayer {
     }
 
     fn serve(&self, found: &Found, call: &Call) -> Option<Reply> {
-        let (mut head, body, ending) = entry::decode(found.value.clone())?;
+        let entry::Entry { mut head, body, ending, target } = entry::decode(found.value.clone())?;
         let (age, ttl) = (found.age.as_secs(), self.store.ttl.as_secs());
         let status =
             if self.store.is_fresh(found) { "hit" } else { "fwd=stale; detail=stale-if-error" };
         let status = format!("weir; {status}; ttl={}", ttl as i64 - age as i64);
         head.headers.append(CACHE_STATUS, status.try_into().ok()?);
         head.headers.insert(AGE, age.into());
-        call.journey.log().source = Source::Cache;
+        let mut log = call.journey.log();
+        (log.source, log.target) = (Source::Cache, target);
+        drop(log);
         Some(Reply::whole(head, body, ending))
     }
 }

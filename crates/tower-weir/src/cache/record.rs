@@ -18,9 +18,10 @@ pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Rec
         if reply.verdict() != Verdict::Success || log.is_fallback || log.has_cached_parts {
             return;
         }
+        let head = entry::encode_head(log.target.as_ref(), &reply.head.headers);
         drop(log);
         reply.observe(Recording {
-            headers: entry::encode_headers(&reply.head.headers),
+            head,
             body: Some(Joined::default()),
             kept: None,
             store: store.clone(),
@@ -31,7 +32,7 @@ pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Rec
 }
 
 struct Recording {
-    headers: Vec<u8>,
+    head: Vec<u8>,
     /// `None` once it is known that this answer will not be kept.
     body: Option<Joined>,
     /// How the call ended, and how much of the body was kept then.
@@ -44,7 +45,7 @@ struct Recording {
 impl Recording {
     fn keep(&mut self, ending: &Ending) {
         let (Some(body), lease) = (&self.body, self.lease.take()) else { return };
-        self.store.put(self.key, entry::encode(ending, &self.headers, body.as_slice()), lease);
+        self.store.put(self.key, entry::encode(ending, &self.head, body.as_slice()), lease);
         self.kept = Some((ending.clone(), body.len()));
     }
 }

@@ -162,8 +162,8 @@ pub struct Standing {
 
 #[derive(Debug, Deserialize)]
 pub struct Reading {
-    /// What counted before this exchange, and after it.
-    pub before: f64,
+    /// The most that has counted lately, before this exchange and after it.
+    pub peaks: (f64, f64),
     pub used: f64,
     /// What the calls in flight are expected to add, and the part of it that is other members'.
     pub held: f64,

@@ -179,6 +179,7 @@ impl Tally {
     /// The thresholds that this member's exchange has passed, so that one process warns of each.
     pub(crate) fn passed(&mut self, reading: &Reading, limit: f64, now: Millis) -> Vec<f64> {
         let span = duration(now)..duration(self.ends(now));
-        self.alarm.passed((reading.before / limit, reading.used / limit), span).collect()
+        let (before, after) = reading.peaks;
+        self.alarm.passed((before / limit, after / limit), span).collect()
     }
 }

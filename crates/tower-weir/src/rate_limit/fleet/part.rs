@@ -9,6 +9,7 @@ use crate::provider::Unit;
 use crate::quota::{Alert, Counter};
 use crate::rate_limit::account::{Account, Entry};
 use crate::rate_limit::gate::{Gate, in_parts, portion};
+use crate::rate_limit::learn::STALE;
 use crate::rate_limit::limits::Quota;
 use crate::rate_limit::load::Load;
 use crate::rate_limit::opening::Cause;
@@ -42,7 +43,8 @@ impl Part {
     ) {
         let mut old = std::mem::take(&mut self.book.tallies);
         self.quotas.clear();
-        for (gate, shape) in account.gates.iter().flat_map(|it| shapes(it).map(move |s| (it, s))) {
+        let gates = account.gates.iter().filter(|gate| is_shared(gate));
+        for (gate, shape) in gates.flat_map(|it| shapes(it).map(move |shape| (it, shape))) {
             let (unit, size) = (gate.quota.unit.as_str(), gate.quota.amount as f64 * gate.burst);
             let is_same = |tally: &Tally| tally.unit == unit && tally.shape == shape;
             // A configured quota and a learned one may have the same counter.
@@ -164,6 +166,9 @@ impl Part {
     pub(super) fn peers(&self, account: &Account, unit: Unit) -> u64 {
         let mut learned = account.gates.iter().filter(|gate| gate.announced.is_some());
         let gate = learned.find(|gate| gate.quota.unit == unit);
+        if gate.is_some_and(|gate| !is_shared(gate)) {
+            return 0;
+        }
         let tally =
             gate.and_then(|gate| self.book.tallies.iter().find(|tally| counts(tally, gate)));
         tally.map_or(u64::MAX, |tally| {
@@ -183,12 +188,20 @@ pub(super) fn shapes(gate: &Gate) -> impl Iterator<Item = Shape> + use<> {
     std::iter::once(first).chain(second)
 }
 
+/// A long quota that the provider announces may refill or begin anew, which only its headers tell.
+/// So each process follows those, and takes its peers for strangers.
+fn is_shared(gate: &Gate) -> bool {
+    gate.announced.is_none() || gate.quota.window <= STALE
+}
+
 fn is_generated(shape: &Shape) -> bool {
     matches!(shape, Shape::Generated(_))
 }
 
 fn counts(tally: &Tally, gate: &Gate) -> bool {
-    unit_of(tally) == Some(gate.quota.unit) && shapes(gate).any(|shape| shape == tally.shape)
+    is_shared(gate)
+        && unit_of(tally) == Some(gate.quota.unit)
+        && shapes(gate).any(|shape| shape == tally.shape)
 }
 
 fn unit_of(tally: &Tally) -> Option<Unit> {

@@ -25,7 +25,7 @@ const PRESSED: f64 = 0.8;
 /// How much faster than evenly that is, and the share of a window that may go at once.
 const STEADY: (f64, f64) = (1.5, 0.03);
 /// A reading this old no longer shuts a lane: the provider's day may have ended, or it was wrong.
-const STALE: Duration = Duration::from_secs(600);
+pub(in crate::rate_limit) const STALE: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(in crate::rate_limit) struct Announced {

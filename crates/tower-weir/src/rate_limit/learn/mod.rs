@@ -6,5 +6,5 @@ mod ramp;
 mod rate;
 mod window;
 
-pub(super) use announced::{Announced, Own, contest, follow, forget_unannounced};
+pub(super) use announced::{Announced, Own, STALE, contest, follow, forget_unannounced};
 pub(super) use brake::{Brake, Throttle};
