@@ -148,6 +148,11 @@ async fn a_key_in_the_url_is_in_no_error_or_debug_text() {
     let error = request.send().await.unwrap_err();
     assert!(error.is_connect());
     assert!(!format!("{debug} {error} {error:?}").contains("secret"));
+
+    let (_, server) = start(instant().fault(Fault::status(400))).await;
+    let response = client("").get(server.url() + "/v1/models?key=secret&alt=sse").send().await;
+    let error = response.unwrap().error_for_status().unwrap_err();
+    assert_eq!(error.url().unwrap().query(), Some("alt=sse"));
 }
 
 #[tokio::test]

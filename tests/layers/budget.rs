@@ -4,11 +4,11 @@ use std::time::Duration;
 use futures_util::future::join;
 use http::request::Parts;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::Layer;
 use tower_weir::{
-    Alert, BudgetLayer, CacheLayer, Cost, MeterLayer, RateLimitLayer, RefusalKind,
-    SingleFlightLayer, TimeoutLayer, WeirLayer,
+    Alert, BudgetLayer, CacheLayer, Cost, Deadline, MeterLayer, Priority, RateLimitLayer,
+    RefusalKind, SingleFlightLayer, TimeoutLayer, WeirLayer,
 };
 use weir_sim::{Chat, Fault, Sim};
 
@@ -85,16 +85,77 @@ async fn a_monthly_budget_follows_the_calendar() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_runs_past_the_limit_by_no_more_than_one_call() {
-    for (taught, chat) in [(0, sized()), (0, sized().max_tokens(500)), (10, sized())] {
+    let (capped, tiny) = (sized().max_tokens(500), Chat::sized(1000, 1));
+    for (taught, chat) in [(0, &sized()), (0, &capped), (10, &sized()), (10, &capped)] {
         let budget = daily(0.3).await;
         let client = budget.layer(Sim::new());
-        statuses(&client, &chat, taught).await;
-        let answers = send_all(&client, vec![&chat; 200]).await;
-        assert!(answers[199].body.contains("held by calls in flight"));
+        statuses(&client, &tiny, taught).await;
+        let answers = send_all(&client, vec![chat; 200]).await;
+        assert!(answers[199].body.contains("is spent"));
         let now = &budget.snapshot()[0];
         assert_eq!(now.held(), Cost::ZERO);
-        assert!((0.15..=0.306).contains(&now.spent().as_f64()), "{now:?}");
+        assert!((0.3..=0.306).contains(&now.spent().as_f64()), "{now:?}");
     }
+}
+
+/// It holds over a tenth of a budget of 1, and costs next to nothing.
+fn roomy() -> Chat {
+    Chat::sized(100, 10).max_tokens(16_000)
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_wait_by_priority_for_money_that_a_backlog_holds() {
+    let limiter = RateLimitLayer::new().max_concurrent(1);
+    let client = (daily(1.0).await, limiter).layer(Sim::new());
+    let urgent = after(ms(1), send(&client, roomy().with(Priority::MAX)));
+    let (backlog, urgent) = join(send_all(&client, vec![roomy(); 100]), urgent).await;
+    assert!(backlog.iter().all(Answer::is_ok));
+    assert!(urgent.number() <= 3 && backlog.is_sorted_by_key(Answer::number), "{urgent:?}");
+    assert!(backlog[99].report().queued() > backlog[0].took * 98);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_held_money_is_bounded() {
+    let budget = || BudgetLayer::new(0.1, DAY, prices());
+    let cases = [
+        (budget(), secs(300)),
+        (budget().max_wait(secs(7)), secs(7)),
+        (budget().max_wait(ms(0)), ms(0)),
+        (budget().max_queue_bytes(1), ms(0)),
+    ];
+    for (budget, waited) in cases {
+        let client = budget.layer(Sim::new());
+        let _unread = open(&client, roomy().stream()).await;
+        for refused in send_all(&client, [roomy(), roomy()]).await {
+            assert!(refused.body.contains("held by calls in flight"), "{refused:?}");
+            assert_eq!(refused.took, waited);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_leaves_the_line_or_is_not_polled_holds_nobody_up() {
+    let budget = daily(0.1).await;
+    let client = budget.layer(Sim::new());
+    let unread = open(&client, roomy().stream()).await;
+    let late = send(&client, roomy().with(Deadline::at(Instant::now() + secs(2)))).await;
+    assert_eq!((late.refusal(), late.took), (Some(RefusalKind::Deadline), secs(2)));
+    abandon(secs(1), send(&client, roomy())).await;
+    let mut idle = Box::pin(send(&client, Chat::sized(1, 1).max_tokens(1)));
+    abandon(secs(1), &mut idle).await;
+    let (last, ()) = join(send(&client, roomy()), after(secs(1), async { drop(unread) })).await;
+    assert!(last.is_ok() && last.report().queued() == secs(1));
+    drop(idle);
+    assert_eq!(budget.snapshot()[0].held(), Cost::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_goes_on_in_the_background_pays_what_it_held() {
+    let queued = || http::Response::new(r#"{"status":"queued","usage":null}"#.into());
+    let budget = daily(1.0).await;
+    send(&budget.layer(crate::mock::upstream(queued)), crate::mock::stateful()).await;
+    // With no cap, that is 1,024 tokens of output.
+    assert!((0.008192..0.0083).contains(&budget.snapshot()[0].spent().as_f64()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -178,9 +178,12 @@ async fn hits(client: &Client, prompts: std::ops::Range<u64>) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn answers_are_bounded_in_bytes() {
-    let (client, _) = over_sim(cache().max_bytes(200_000));
+    let (client, sim) = over_sim(cache().max_bytes(200_000));
     hits(&client, 0..100).await;
-    assert!((10..=20).contains(&hits(&client, 0..100).await));
+    // From here on a miss evicts nothing.
+    sim.inject(Fault::status(500));
+    let kept = hits(&client, 0..100).await;
+    assert!((10..=20).contains(&kept), "{kept}");
 
     let (client, _) = over_sim(cache().max_entry_bytes(5000));
     assert_eq!(hits(&client, 0..1).await + hits(&client, 0..1).await, 0);

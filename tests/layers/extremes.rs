@@ -59,7 +59,12 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("budget.limit = 1\n[prices.'*']\ninput = 1", "output cached_input", MONEY),
     (BUDGET, "limit", MONEY),
     ("prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1", "per", WINDOW),
-    ("prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1", "max_budgets", COUNT),
+    (
+        "prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1",
+        "max_budgets max_queue_bytes",
+        COUNT,
+    ),
+    ("prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1e-4", "max_wait", WAIT),
     ("[inspect]", "max_body_bytes", COUNT),
 ];
 const BREAKER: &str = "[circuit_breaker]\nmin_calls = 1\nwhen_open = 'wait'";

@@ -211,3 +211,13 @@ async fn invented_models_fill_a_bounded_table_and_are_all_counted() {
     assert_eq!(totals.len(), 10_001);
     assert_eq!(totals.iter().map(|model| model.attempts()).sum::<u64>(), 10_100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_the_layers_cannot_read_is_unpriced_and_not_free() {
+    let meter = MeterLayer::new(prices());
+    let client = meter.layer(crate::mock::upstream(Default::default));
+    let image = http::Request::post("http://sim.invalid/v1/images/generations");
+    let answer = send(&client, image.body(Body::from("{}")).unwrap()).await;
+    assert_eq!(answer.report().outcome().await.cost(), None);
+    assert_eq!(meter.snapshot()[0].unpriced_attempts(), 1);
+}

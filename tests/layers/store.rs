@@ -201,3 +201,36 @@ async fn a_stalled_reader_in_another_process_does_not_hold_a_call_for_ever() {
     let patient = after(secs(400), send(&store.process(&sim), chat().stream())).await;
     assert_eq!((patient.status, patient.took), (200, secs(600)));
 }
+
+/// Users keep entries from one release to the next, so this one must always be a hit.
+#[tokio::test(start_paused = true)]
+async fn an_entry_of_the_first_version_is_a_hit() {
+    let field = |text: &str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+    let value = [
+        vec![1],
+        [30_u64, 20, 10, 5].map(u64::to_be_bytes).concat(),
+        ["m-2026", "main", "m"].map(field).concat(),
+        1_u32.to_be_bytes().into(),
+        ["x-request-id", "7"].map(field).concat(),
+        b"{}".into(),
+    ];
+    let (value, key) = (value.concat(), blake3::Hash::from_hex(IDENTITY).unwrap());
+    let time = (std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64).to_be_bytes();
+    let check = blake3::keyed_hash(key.as_bytes(), &[&value[..], &time].concat());
+    let entry = [&[1], &check.as_bytes()[..16], &time, &value].concat();
+    let store = Store::default();
+    store.0.lock().entries.insert((*key.as_bytes()).into(), entry.into());
+
+    let request = http::Request::post("https://api.example.com/v1/chat/completions");
+    let request = request.header("authorization", "Bearer k").header("user-agent", "any");
+    let request = request.body(r#"{"model":"m","messages":[]}"#.to_owned()).unwrap();
+    let hit = send(&store.process(&Sim::new()), request).await;
+    assert_eq!((hit.number(), &*hit.body), (7, "{}"));
+    assert_eq!(hit.report().target().as_deref(), Some("main"));
+    let usage =
+        tower_weir::Usage::new(30, 20).with_cached_input_tokens(10).with_reasoning_tokens(5);
+    assert_eq!(hit.report().outcome().await.usage(), Some(usage));
+}
+
+/// That of the request above.
+const IDENTITY: &str = "00c7fefd20556d3119b46081b69eed8d7ef3207cc61788a22b0c3531ddca90da";

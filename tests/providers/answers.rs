@@ -138,6 +138,10 @@ async fn an_answer_that_is_withheld_or_unsure_succeeds_but_is_not_cached() {
         (ask(CHAT, false), Script::new(200, "text/html", "<p>Please sign in {")),
         (ask(CHAT, true), Script::events(sse(&[CHAT_TEXT, CHAT_FINISH]))),
         (ask(CHAT, true), Script::events(sse(&["another", r#"{"dialect":1}"#]))),
+        (ask(CHAT, true), Script::events(sse(&[r#"{"content":"in another dialect"}"#]))),
+        (ask(CHAT, true), Script::new(200, "text/plain", "no events at all")),
+        (ask(CHAT, false), ok(r#"{"choices":[{"message":{"refusal":"No."}}]}"#)),
+        (ask_responses(false), ok(r#"{"incomplete_details":{"reason":"content_filter"}}"#)),
         (ask(MESSAGES, false), ok(r#"{"type":"message","content":[],"stop_reason":"refusal"}"#)),
         (ask_responses(false), ok(r#"{"status":"queued","error":null}"#)),
         (gemini(), ok(r#"{"promptFeedback":{"blockReason":"SAFETY"}}"#)),
@@ -148,4 +152,11 @@ async fn an_answer_that_is_withheld_or_unsure_succeeds_but_is_not_cached() {
             Reading::of_any_framing(request, script).await;
         assert_eq!((verdict, error, is_cached), (Verdict::Success, None, false), "case {number}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_ran_into_its_cap_is_cached() {
+    let answer = r#"{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"}}"#;
+    let reading = Reading::of_any_framing(&ask_responses(false), &Script::json(200, answer)).await;
+    assert!(reading.is_cached);
 }

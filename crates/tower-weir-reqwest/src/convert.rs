@@ -77,12 +77,22 @@ pub(crate) fn response_for_reqwest(
     asked: Url,
 ) -> reqwest::Response {
     let (mut parts, body) = response.into_parts();
-    let url = parts.extensions.remove().map_or(asked, |FinalUrl(url)| url);
+    let url = without_key(parts.extensions.remove().map_or(asked, |FinalUrl(url)| url));
     // A builder is the only way to make the private extension that reqwest takes the URL from.
     if let Some(extensions) = http::Response::builder().url(url).extensions_mut() {
         parts.extensions.extend(std::mem::take(extensions));
     }
     http::Response::from_parts(parts, reqwest::Body::wrap(body)).into()
+}
+
+/// reqwest quotes a response's URL in its errors.
+fn without_key(mut url: Url) -> Url {
+    if let Some(query) = url.query() {
+        let rest = query.split('&').filter(|pair| !pair.starts_with("key="));
+        let rest = rest.collect::<Vec<_>>().join("&");
+        url.set_query(Some(&*rest).filter(|rest| !rest.is_empty()));
+    }
+    url
 }
 
 /// Leaves only the parts of an error's URL that cannot hold a key, since errors end up in logs.

@@ -147,8 +147,9 @@ impl Prices {
         self
     }
 
-    pub(crate) fn get(&self, model: Option<&str>) -> Option<&Price> {
-        self.0.get(model)
+    /// The price of a route's `target`, if it has its own, and else that of the model.
+    pub(crate) fn get(&self, target: Option<&str>, model: Option<&str>) -> Option<&Price> {
+        target.and_then(|name| self.0.0.get(name)).or_else(|| self.0.get(model))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

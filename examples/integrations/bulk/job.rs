@@ -2,10 +2,11 @@
 
 use std::io::Write;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request};
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -15,6 +16,9 @@ use tower::ServiceExt;
 use tower_weir::{Report, Verdict, Weir, client};
 
 use crate::line::Line;
+
+/// A line is given up after this many.
+pub const ATTEMPTS: u32 = 30;
 
 pub struct Job {
     pub client: Weir<client::Error>,
@@ -93,18 +97,29 @@ impl Job {
             .body(line.body.to_owned())?;
         request.headers_mut().extend(self.authorization.clone().map(|key| (AUTHORIZATION, key)));
 
-        let (head, body) = self.client.clone().oneshot(request).await?.into_parts();
-        let body = body.bytes().await?;
-        outcome.response = Some(on_one_line(&String::from_utf8_lossy(&body))?);
+        let mut attempts = 0;
+        loop {
+            let (head, body) = self.client.clone().oneshot(request.clone()).await?.into_parts();
+            let body = body.bytes().await?;
+            outcome.response = Some(on_one_line(&String::from_utf8_lossy(&body))?);
 
-        // The status would not do, since an error can stand behind a 200.
-        let report = head.extensions.get::<Report>().context("the response has no report")?;
-        if report.outcome().await.verdict() != Verdict::Success {
-            let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let message = answer["error"]["message"].as_str().unwrap_or("see the response");
-            bail!("{}: {message}", head.status);
+            // The status would not do, since an error can stand behind a 200.
+            let report = head.extensions.get::<Report>().context("the response has no report")?;
+            attempts += report.attempts().max(1);
+            let hint = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+            match (report.outcome().await.verdict(), hint) {
+                (Verdict::Success, _) => return Ok(()),
+                // The retry layer hands back a response that asks for a long wait.
+                (Verdict::Throttled | Verdict::Failed, Some(seconds)) if attempts < ATTEMPTS => {
+                    tokio::time::sleep(Duration::from_secs(seconds)).await;
+                }
+                _ => {
+                    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+                    let message = answer["error"]["message"].as_str().unwrap_or("see the response");
+                    bail!("{}: {message}", head.status);
+                }
+            }
         }
-        Ok(())
     }
 }
 

@@ -65,7 +65,12 @@ fn layers(args: &Args, second: Duration, progress: ProgressBar) -> WeirLayer {
     if let Some(tpm) = args.tpm {
         limit = limit.tpm(tpm.get());
     }
-    let retry = JitterRetryLayer::new().attempts(30).base_delay(second).max_delay(60 * second);
+    let retry = JitterRetryLayer::new()
+        .attempts(job::ATTEMPTS.into())
+        .base_delay(second)
+        .max_delay(60 * second);
+    // Whole answers are read anyway, so one that breaks late can still be retried.
+    let retry = retry.hold_opening(Duration::MAX);
     let breaker = CircuitBreakerLayer::new()
         .when_open(WhenOpen::Wait)
         .open_for(10 * second)

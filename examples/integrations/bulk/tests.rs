@@ -86,6 +86,14 @@ async fn a_job_of_any_size_waits_out_an_outage() {
 }
 
 #[tokio::test]
+async fn a_hint_beyond_the_longest_delay_is_waited_for() {
+    let fault = Fault::status(503).header("retry-after", "1").calls(1..=1);
+    let sim = Sim::builder().instant().fault(fault).build();
+    let (totals, _) = run(chats(1).as_bytes(), &sim.serve().await.unwrap().url()).await;
+    assert_eq!((totals.succeeded, sim.stats().calls), (1, 2));
+}
+
+#[tokio::test]
 async fn a_line_that_always_fails_is_given_up() {
     let sim = Sim::builder().instant().fault(Fault::status(500).model("broken")).build();
     let input = chats(1).replace("sim", "broken") + &chats(3);

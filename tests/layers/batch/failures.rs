@@ -112,6 +112,16 @@ async fn a_caller_that_is_not_polled_holds_nobody_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_whole_batch_that_is_not_polled_holds_the_next_up_for_a_second() {
+    let client = batched(&Sim::builder().instant().build());
+    let mut idle = Box::pin(send(&client, Embed::new("idle")));
+    abandon(ms(1), &mut idle).await;
+    assert_eq!(after(ms(50), send(&client, Embed::new("b"))).await.took, ms(1005));
+    assert_eq!(send(&client, Embed::new("c")).await.took, ms(5));
+    assert_embeds(&idle.await, &["idle"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_body_that_stalls_is_dropped_when_the_last_caller_leaves() {
     let sim = Sim::builder().fault(Fault::stall_after(0)).build();
     abandon(secs(1), send_all(&batched(&sim), singles(3))).await;

@@ -22,7 +22,7 @@ async fn every_failure_of_the_provider_moves_on() {
 
 #[tokio::test(start_paused = true)]
 async fn a_callers_own_error_is_returned_at_once() {
-    for status in [400, 401, 403, 404, 413, 422] {
+    for status in [400, 401, 403, 413, 422] {
         let sim = with_a(Fault::status(status));
         assert_eq!(send(&pair().layer(sim.clone()), smart()).await.status, status);
         assert_eq!(models(&sim), ["a"]);
@@ -36,6 +36,25 @@ async fn a_targets_own_bad_key_or_url_is_not_the_callers_error() {
         let client = routes(targets).layer(with_a(Fault::status(status)));
         assert_eq!(send(&client, smart()).await.status, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_targets_key_that_gemini_rejects_with_a_400_is_not_the_callers_error() {
+    let error = r#"{"error":{"code":400,"details":[{"reason":"API_KEY_INVALID"}]}}"#;
+    for (first, expected) in [(Target::new("a").api_key("old"), 200), (Target::new("a"), 400)] {
+        let client =
+            routes([first, Target::new("b")]).layer(with_a(Fault::status(400).body(error)));
+        assert_eq!(send(&client, smart()).await.status, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_moves_on_only_if_it_must_be_about_the_model_that_the_route_chose() {
+    let route = pair().route("a", ["a", "b"].map(Target::new));
+    let client = route.layer(with_a(Fault::status(404)));
+    let calls = [smart(), chat().model("a"), smart().field("previous_response_id", "gone")];
+    let statuses = send_all(&client, calls).await.into_iter().map(|answer| answer.status);
+    assert_eq!(Vec::from_iter(statuses), [200, 404, 404]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,8 +2,8 @@
 
 use futures_util::future::try_join_all;
 use tower_weir::{
-    BudgetLayer, CacheLayer, Config, MeterLayer, Price, Prices, RateLimitLayer, RefusalKind,
-    WeirLayer,
+    BatchLayer, BudgetLayer, CacheLayer, Config, MeterLayer, Price, Prices, RateLimitLayer,
+    RefusalKind, SingleFlightLayer, WeirLayer,
 };
 
 use super::*;
@@ -153,4 +153,35 @@ async fn an_outage_of_the_first_model_is_ridden_out_and_traffic_returns() {
         last_fallback.saturating_sub(recovery)
     );
     assert!(last_fallback <= recovery + open_for);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_price_under_a_targets_name_is_its_own() {
+    let prices = Prices::new().model("*", Price::new(1e3, 0.0)).model("own", Price::new(2e3, 0.0));
+    for (name, cost) in [("own", "2"), ("other", "1")] {
+        let weir = WeirLayer::new().with_budget(BudgetLayer::monthly(10.0, prices.clone()));
+        let weir = weir.with_route(routes([Target::new("smart").name(name)]));
+        let answer = send(&weir.layer(Sim::new()), smart().input_tokens(1000)).await;
+        assert_eq!(answer.report().outcome().await.cost().unwrap().to_string(), cost);
+        assert_eq!(weir.snapshot().budgets()[0].spent().to_string(), cost);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_meet_different_conditions_share_nothing() {
+    #[derive(Clone)]
+    struct Premium;
+    let premium = Target::new("a").when(|head, _| head.extensions.get::<Premium>().is_some());
+    let weir = WeirLayer::new().with_route(routes([premium, Target::new("b")]));
+    let weir = weir.with_cache(CacheLayer::new(secs(300))).with_batch(BatchLayer::new());
+    let sim = Sim::new();
+    let client = weir.with_single_flight(SingleFlightLayer::new()).layer(sim.clone());
+    let embed = |text| weir_sim::Embed::new(text).model("smart");
+    for _ in 0..2 {
+        let calls = [embed("x").with(Premium), embed("x").request(), embed("y").request()];
+        let answers = send_all(&client, calls).await;
+        let targets = answers.iter().map(|answer| answer.header("x-weir-target").unwrap());
+        assert_eq!(Vec::from_iter(targets), ["a", "b", "b"]);
+    }
+    assert_eq!(sim.stats().calls, 3);
 }

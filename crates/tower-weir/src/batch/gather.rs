@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use dashmap::{DashMap, Entry};
 use futures_util::future::{Either, select};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::member::Member;
+use super::turn::Turns;
 use super::{Settings, Shared, merged};
 use crate::call::{Call, Priority, Reuse};
 use crate::provider::Inputs;
@@ -19,9 +20,6 @@ use crate::store::Identity;
 
 /// The backlog bounds these channels.
 pub(super) type Table = DashMap<Kind, mpsc::UnboundedSender<Member>>;
-
-/// Held while a batch waits in the queues below. The next batch stays open until it is dropped.
-pub(super) type Turn = watch::Receiver<()>;
 
 /// All that calls must have in common to be merged.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,7 +60,9 @@ impl Shared {
         let (door, arrivals) = mpsc::unbounded_channel();
         _ = door.send(member);
         drop(entry.insert(door));
-        tokio::spawn(Gatherer { shared: self.clone(), kind, arrivals }.run());
+        tokio::spawn(
+            Gatherer { shared: self.clone(), kind, arrivals, turns: Turns::default() }.run(),
+        );
     }
 }
 
@@ -70,44 +70,44 @@ struct Gatherer {
     shared: Arc<Shared>,
     kind: Kind,
     arrivals: mpsc::UnboundedReceiver<Member>,
+    turns: Turns,
 }
 
 impl Gatherer {
     async fn run(mut self) {
-        let (settings, turns) = (self.shared.settings, watch::Sender::new(()));
-        let launch = |batch: &mut Batch| {
-            let members = std::mem::take(batch).members;
-            for member in &members {
-                member.call.journey.log().queued += member.due.elapsed();
-            }
-            merged::launch(members, Some(turns.subscribe()), settings);
-        };
-        let mut batch = Batch::default();
+        let (settings, mut batch) = (self.shared.settings, Batch::default());
         loop {
-            match self.next(&turns, batch.members.first().map(|first| first.due)).await {
+            match self.next(batch.members.first().map(|first| first.due)).await {
                 Event::Arrived(member) => {
                     if !batch.has_room(member.inputs.each.len(), member.tokens(), &settings) {
-                        launch(&mut batch);
+                        self.launch(&mut batch);
                     }
                     batch.push(*member);
                     if !batch.has_room(1, 1, &settings) {
-                        launch(&mut batch);
+                        self.launch(&mut batch);
                     }
                 }
                 // Whoever is already at the door is still served, and later calls start anew.
                 Event::Due if batch.members.is_empty() => self.arrivals.close(),
-                Event::Due => launch(&mut batch),
-                Event::Closed => return launch(&mut batch),
+                Event::Due => self.launch(&mut batch),
+                Event::Closed => return self.launch(&mut batch),
             }
         }
     }
 
-    async fn next(&mut self, turns: &watch::Sender<()>, due: Option<Instant>) -> Event {
+    fn launch(&mut self, batch: &mut Batch) {
+        let members = std::mem::take(batch).members;
+        for member in &members {
+            member.call.journey.log().queued += member.due.elapsed();
+        }
+        merged::launch(members, Some(self.turns.take()), self.shared.settings);
+    }
+
+    async fn next(&mut self, due: Option<Instant>) -> Event {
         let is_due = async {
-            turns.closed().await;
-            if let Some(due) = due {
-                sleep_until(due).await;
-            }
+            let Some(due) = due else { return self.turns.left().await };
+            sleep_until(due).await;
+            self.turns.left_or_silent().await;
         };
         match select(pin!(self.arrivals.recv()), pin!(is_due)).await {
             Either::Left((Some(member), _)) => Event::Arrived(Box::new(member)),

@@ -10,7 +10,7 @@ use http::{HeaderValue, Response};
 
 use super::merged::{reply_with, vectors_in};
 use crate::call::{Call, Reuse, Source};
-use crate::provider::{Inputs, Portion, Tokens, Vectors, Verdict};
+use crate::provider::{Ending, Inputs, Portion, Tokens, Usage, Vectors, Verdict};
 use crate::reply::Reply;
 use crate::store::Identity;
 use crate::store::{Key, Store};
@@ -54,7 +54,9 @@ impl Known {
         let mut log = call.journey.log();
         (log.source, log.has_cached_parts) = (Source::Cache, true);
         drop(log);
-        Some(reply_with(head, body, call))
+        let usage = Some(Usage::default());
+        let ending = Ending { usage, is_complete: true, ..Ending::bare(Verdict::Success) };
+        Some(reply_with(head, body, ending))
     }
 
     /// A call for the inputs that are not known.
@@ -89,10 +91,11 @@ impl Known {
             Some(found) => found.each.first(),
             None => new.next(),
         });
+        let ending = reply.as_whole()?.1.clone();
         let (body, mut head) = (fetched.body_with(each, &Portion::ALL), reply.head);
         head.headers.append(CACHE_STATUS, HeaderValue::from_static("weir-inputs; fwd=partial"));
         call.journey.log().has_cached_parts = true;
-        Some(reply_with(head, body, call))
+        Some(reply_with(head, body, ending))
     }
 
     fn keep(&self, fetched: &Vectors) {

@@ -2,15 +2,16 @@
 
 use std::any::Any;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, Fuse, Shared};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::gather::Turn;
+use super::turn::Turn;
 use crate::backlog::Place;
 use crate::call::Call;
 use crate::clock::before;
@@ -115,22 +116,26 @@ impl Ticket {
     }
 }
 
-/// Sends `call`, and tells of each attempt as it leaves the queues below.
+/// Sends `call`, and tells of each attempt as it leaves the queues below. The first ends the `turn`.
 pub(super) async fn send<E>(
     call: &mut Call,
     next: &dyn Handler<E>,
+    turn: Option<Turn>,
     mut on_attempt: impl FnMut(),
 ) -> Result<Reply, E> {
     let journey = call.journey.clone();
     let mut told = journey.attempts();
     call.head.extensions.insert(Batched);
+    let mut turn = pin!(turn.map_or_else(Fuse::terminated, |turn| turn.keep().fuse()));
     let mut sending = next.call(call);
     let result = poll_fn(move |cx| {
         let result = sending.as_mut().poll(cx);
         while told < journey.attempts() {
             told += 1;
+            turn.set(Fuse::terminated());
             on_attempt();
         }
+        _ = turn.as_mut().poll(cx);
         result
     })
     .await;

@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all, select};
-use http::Response;
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::response::Parts;
 
 use super::Settings;
-use super::gather::Turn;
 use super::member::{self, Failure, Member, News, Share};
+use super::turn::Turn;
 use crate::call::{Account, Call, Journey, Source};
-use crate::provider::{Portion, Summary, Tokens, Usage, Vectors, Verdict};
+use crate::provider::{Ending, Portion, Summary, Tokens, Usage, Vectors, Verdict};
 use crate::reply::{RefusalKind, Reply};
 use crate::setting::FOREVER;
 use crate::telemetry;
@@ -32,15 +31,12 @@ pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, settings: Set
     }
 }
 
-async fn send(members: Vec<Member>, mut turn: Option<Turn>, settings: Settings) {
+async fn send(members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
     let mut call = merge(&members);
     let journeys: Vec<_> = members.iter().map(|member| member.call.journey.clone()).collect();
-    let on_attempt = || {
-        turn = None;
-        journeys.iter().for_each(|journey| _ = journey.send());
-    };
+    let on_attempt = || journeys.iter().for_each(|journey| _ = journey.send());
     let next = members[0].next.clone();
-    let result = member::send(&mut call, &*next, on_attempt).await;
+    let result = member::send(&mut call, &*next, turn, on_attempt).await;
     let journey = call.journey.clone();
     drop(call);
     // In a task, or else each piece of the body would wake every caller.
@@ -87,14 +83,15 @@ fn share_out(
     };
     let count = members.iter().map(|member| member.inputs.each.len()).sum();
     match (Sequel::of(&reply, count), reply.as_whole()) {
-        (Sequel::Split(vectors), _) => {
+        (Sequel::Split(vectors), Some((_, ending))) => {
             telemetry::BATCHED.add(&[], members.len() as u64);
             let portions = portions(&members);
             let mut each = vectors.each.iter();
             for (member, portion) in members.into_iter().zip(&portions) {
                 let body = vectors.body_with(each.by_ref().take(member.inputs.each.len()), portion);
-                let reply = reply_with(reply.head.clone(), body, &member.call);
-                give(member, Share::Reply(reply));
+                let usage = ending.usage.map(|usage| portion.of_usage(usage));
+                let ending = Ending { usage, ..ending.clone() };
+                give(member, Share::Reply(reply_with(reply.head.clone(), body, ending)));
             }
         }
         (Sequel::Tell, Some((body, ending))) => {
@@ -160,13 +157,13 @@ pub(super) fn vectors_in(reply: &Reply, inputs: usize) -> Option<Vectors> {
     Vectors::read(reply.as_whole().filter(|_| reply.head.status == 200)?.0, inputs)
 }
 
-/// The reply to `call` that has `head`, but for what describes another body.
-pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, call: &Call) -> Reply {
+/// The reply that has `head`, but for what describes another body.
+pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, ending: Ending) -> Reply {
     head.headers.remove(ETAG);
     if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
         *length = body.len().into();
     }
-    Reply::new(Response::from_parts(head, body.into()), call.summary())
+    Reply::whole(head, body.into(), ending)
 }
 
 /// Has each member pay its portion of every attempt.

@@ -4,6 +4,7 @@ mod gather;
 mod known;
 mod member;
 mod merged;
+mod turn;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,10 +35,10 @@ use member::{Batched, Member, Share};
 /// Under a [`CacheLayer`](crate::CacheLayer), each input is also cached by itself, so that a partly
 /// known list sends only its new inputs. Only those count in its usage.
 ///
-/// Only embeddings in OpenAI's format are merged, as floats or as base64. All else passes through.
+/// Only embeddings in OpenAI's format are merged, as floats or as base64. All else passes through,
+/// and so does a call whose route has conditions, since they are about one call.
 ///
-/// It belongs inside the cache and single flight, and outside the routes and the retries. So the
-/// conditions of a route see the merged call.
+/// It belongs inside the cache and single flight, and outside the routes and the retries.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -134,7 +135,9 @@ impl Middleware for BatchLayer {
         let longest = self.shared.settings.max_inputs.as_usize().max(Inputs::MOST);
         let is_new = call.head.extensions.get::<Batched>().is_none();
         match call.body().and_then(|body| Inputs::read(body, call.summary())) {
-            Some(inputs) if inputs.each.len() <= longest && is_new => {
+            Some(inputs)
+                if inputs.each.len() <= longest && is_new && call.conditions().is_empty() =>
+            {
                 Box::pin(self.shared.embed(call, inputs, next)).await
             }
             _ => next.call(call).await,
@@ -189,9 +192,9 @@ impl Shared {
                 Some(Ok(error)) => Err(*error),
                 _ => Ok(Reply::refuse(refusal, false)),
             },
-            Some(Share::Alone(mut turn)) => {
+            Some(Share::Alone(turn)) => {
                 call.waited += due.elapsed();
-                member::send(call, &**next, || turn = None).await
+                member::send(call, &**next, turn, || ()).await
             }
         }
     }

@@ -7,18 +7,17 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::settings::Settings;
-use super::wallet::{Aside, Balance, Wallet};
+use super::wallet::{Balance, Offer, Wallet};
 use crate::clock::Time;
 use crate::fleet::seam::{Answer, Exchange, Health, Kind, Phase, TICK, Weight};
 use crate::fleet::{Book, Link, Needs, Party, Shape, Step, Tally, duration};
 use crate::quota::Calendar;
-use crate::reply::Refusal;
 
 /// The most calls that one exchange claims.
 const BATCH: usize = 256;
 
 /// An amount to set aside, and its caller. One that is dropped asks again.
-type Claim = (u64, oneshot::Sender<Result<Aside, Refusal>>);
+type Claim = (u64, oneshot::Sender<Offer>);
 
 pub(super) struct Member {
     link: Link,
@@ -75,7 +74,7 @@ impl Member {
 
 impl Wallet {
     /// Sets `amount` aside in the store, or while that is down, of this process's share.
-    pub(super) async fn hold_in_fleet(self: &Arc<Self>, amount: u64) -> Result<Aside, Refusal> {
+    pub(super) async fn hold_in_fleet(self: &Arc<Self>, amount: u64) -> Offer {
         loop {
             let (sender, decision) = oneshot::channel();
             if let Some(decision) = self.claim((amount, sender)) {
@@ -91,7 +90,7 @@ impl Wallet {
     }
 
     /// `None` if the claim waits for the store.
-    fn claim(self: &Arc<Self>, claim: Claim) -> Option<Result<Aside, Refusal>> {
+    fn claim(self: &Arc<Self>, claim: Claim) -> Option<Offer> {
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
         let member = state.fleet.as_mut()?;
         let (health, mut balance) = (member.link.health(), member.balance(state.held.amount, now));
@@ -148,8 +147,8 @@ impl Party for Wallet {
         let passed: Vec<_> = readings.flat_map(|it| tally.passed(it, limit, answer.now)).collect();
         let (health, balance) = (member.link.health(), member.balance(state.held.amount, now));
         let decide = |(index, (amount, caller)): (usize, Claim)| match health.phase {
-            _ if index >= answer.granted => (caller, Err(self.refusal(&balance))),
-            Phase::Sharing => (caller, Ok(self.set_aside(&mut state.held, amount))),
+            _ if index >= answer.granted => (caller, self.deny(&balance)),
+            Phase::Sharing => (caller, Ok(Some(self.set_aside(&mut state.held, amount)))),
             Phase::Down | Phase::Resuming => {
                 let balance = member.blind_balance(state.held.amount, health, now);
                 (caller, self.decide(&balance, &mut state.held, amount))

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::wallet::{Aside, Wallet};
+use super::wallet::Aside;
 use crate::call::{Call, Journey, Mark};
 use crate::clock::Time;
 use crate::keyed::Idle;
 use crate::money::{Cost, Price};
 use crate::provider::{Ending, Summary, Usage, Verdict};
 use crate::quota::Sizes;
-use crate::reply::Refusal;
 
 /// Dropping it pays for the attempt, and frees what was set aside.
 pub(super) struct Hold {
     aside: Aside,
+    /// What that is for.
+    most: Usage,
     price: Price,
     sizes: Arc<Mutex<Sizes>>,
     request: Arc<Summary>,
@@ -27,29 +28,29 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub(super) async fn take(
-        wallet: Arc<Wallet>,
+    pub(super) fn new(
+        aside: Aside,
+        most: Usage,
         (price, sizes): (Price, Arc<Mutex<Sizes>>),
         call: &Call,
-    ) -> Result<Self, Refusal> {
+    ) -> Self {
         let (request, journey) = (call.summary().clone(), call.journey.clone());
-        let forecast = sizes.lock().forecast(&request, None);
-        // An error that all the calls of a burst share would carry it past the limit.
-        let input = forecast.input + forecast.input_doubt as u64;
-        let held = price.of(&Usage::new(input, forecast.output)).map_or(0, Cost::nanos);
-        let aside = wallet.hold(held).await?;
         let (began, usage) = ((journey.mark(), Instant::now()), Usage::new(request.input, 0));
-        Ok(Self { aside, price, sizes, request, journey, began, usage })
+        Self { aside, most, price, sizes, request, journey, began, usage }
     }
 
     pub(super) fn settle(mut self, ending: &Ending) {
         self.usage = ending.usage.unwrap_or_default();
-        if let (Some(usage), Verdict::Success) = (ending.usage, ending.verdict) {
-            let mut sizes = self.sizes.lock();
-            sizes.learn_output(&self.request, usage.output_tokens(), self.began.1.elapsed());
-            if !usage.is_estimated() {
-                sizes.learn_input(&self.request, usage.input_tokens());
-            }
+        let (Some(usage), Verdict::Success) = (ending.usage, ending.verdict) else { return };
+        // The output of a call that goes on in the background is never seen.
+        if usage.is_estimated() && usage.output_tokens() == 0 && !ending.is_complete {
+            self.usage = Usage::new(usage.input_tokens(), self.most.output_tokens());
+            return;
+        }
+        let mut sizes = self.sizes.lock();
+        sizes.learn_output(&self.request, usage.output_tokens(), self.began.1.elapsed());
+        if !usage.is_estimated() {
+            sizes.learn_input(&self.request, usage.input_tokens());
         }
     }
 }

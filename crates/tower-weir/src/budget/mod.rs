@@ -2,6 +2,7 @@
 
 mod fleet;
 mod hold;
+mod line;
 mod settings;
 mod wallet;
 
@@ -12,17 +13,18 @@ use std::time::Duration;
 use http::request::Parts;
 use parking_lot::Mutex;
 
+use crate::backlog::Backlog;
 use crate::call::{Call, Intake};
 use crate::clock::Clock;
 use crate::fleet::Store;
 use crate::fleet::seam::FleetStore;
 use crate::keyed::{self, DEFAULT_KEYS, GLOBAL, Keyed, OVERFLOW};
-use crate::money::{Price, Prices};
+use crate::money::{Cost, Price, Prices};
 use crate::provider::{Summary, Usage};
 use crate::quota::{Alert, Calendar, Sizes};
 use crate::reply::{Refusal, RefusalKind, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
-use crate::setting::{Count, Hook, Share, Window, setters};
+use crate::setting::{Count, Hook, Share, Wait, Window, setters};
 use crate::telemetry::{self, Gauges, Publisher, Readings};
 use hold::Hold;
 pub(crate) use settings::Settings;
@@ -31,9 +33,11 @@ use wallet::Wallet;
 
 /// Refuses calls with a 429 once a period's money is spent.
 ///
-/// Calls in flight count by their expected cost, so a burst cannot run far past the limit. A model
-/// with no price is refused. A call to an API that the layers cannot read has no known cost: it
-/// passes for as long as the budget lasts.
+/// A call in flight holds what it would cost at its output cap, so a burst cannot run far past the
+/// limit. While all that is left is held, other calls wait, in the order of their priority.
+///
+/// A model with no price is refused. A call to an API that the layers cannot read has no known
+/// cost: it passes for as long as the budget lasts.
 ///
 /// It belongs inside the cache, the routes and the retries. Then hits are still served, and each
 /// attempt is priced by the model that it really goes to.
@@ -68,6 +72,7 @@ struct Shared {
     wallets: Keyed<Wallet>,
     /// For each model, since all tenants can teach how long its answers are.
     sizes: Keyed<Mutex<Sizes>>,
+    waiting: Backlog,
     clock: Clock,
     publisher: Publisher,
 }
@@ -92,6 +97,12 @@ impl BudgetLayer {
         allow_unpriced(allow: bool);
         /// How many keys have a budget of their own. Any more share one. The default is 10,000.
         max_budgets(budgets: u64) as Count;
+        /// How long a call may wait for money that calls in flight hold. Zero refuses at once.
+        ///
+        /// By default it waits unless no call has got through for 5 minutes.
+        max_wait(time: Duration) as Wait;
+        /// The memory that requests may take while they wait. The default is 2 GiB.
+        max_queue_bytes(bytes: u64) as Count;
     }
 
     /// Gives each key a budget of its own, in place of one for all.
@@ -140,6 +151,7 @@ impl BudgetLayer {
     pub(crate) fn from_settings(settings: Settings, prices: Prices) -> Self {
         let shared = Shared {
             wallets: Keyed::new(settings.max_budgets),
+            waiting: Backlog::new(settings.max_queue_bytes),
             settings: Arc::new(settings),
             prices,
             sizes: Keyed::new(DEFAULT_KEYS),
@@ -199,7 +211,10 @@ impl Shared {
         if let Some(price) = self.price_of(request) {
             let model = request.model().unwrap_or_default();
             let sizes = self.sizes.get(model, || self.clock.now(), |_| Mutex::default());
-            return Hold::take(self.wallet_of(call), (price, sizes), call).await.map(Some);
+            let most = sizes.lock().most(request);
+            let amount = price.of(&most).map_or(0, Cost::nanos);
+            let aside = self.wallet_of(call).hold(amount, call, &self.waiting).await?;
+            return Ok(Some(Hold::new(aside, most, (price, sizes), call)));
         }
         if uses_tokens && !self.settings.allow_unpriced {
             let model = request.model().unwrap_or_default();
@@ -207,12 +222,13 @@ impl Shared {
                 format!("the model {model:?} has no price, so the budget cannot count it");
             return Err(Refusal::new(RefusalKind::Unpriced, message));
         }
-        self.wallet_of(call).hold(0).await.map(|_| None)
+        self.wallet_of(call).hold(0, call, &self.waiting).await.map(|_| None)
     }
 
     fn price_of(&self, request: &Summary) -> Option<Price> {
         let any_use = Usage::new(1, request.format.generates().into());
-        self.prices.get(request.model()).filter(|price| price.of(&any_use).is_some()).copied()
+        let price = self.prices.get(request.priced_as.as_deref(), request.model());
+        price.filter(|price| price.of(&any_use).is_some()).copied()
     }
 
     fn wallet_of(&self, call: &Call) -> Arc<Wallet> {

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Deserializer};
 
+use crate::backlog;
 use crate::fleet::Store;
 use crate::keyed::{DEFAULT_KEYS, KeyFn};
 use crate::quota::{Calendar, OnAlert};
-use crate::setting::{Amount, Count, Expect, Share, Window};
+use crate::setting::{Amount, Count, Expect, Share, Wait, Window};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +20,9 @@ pub(crate) struct Settings {
     pub(super) allow_unpriced: bool,
     #[serde(default = "default_keys")]
     pub(super) max_budgets: Count,
+    pub(super) max_wait: Option<Wait>,
+    #[serde(default = "default_bytes")]
+    pub(super) max_queue_bytes: Count,
     #[serde(skip)]
     pub(super) key: Option<KeyFn>,
     #[serde(skip)]
@@ -36,6 +40,8 @@ impl Settings {
             alert_at: Vec::new(),
             allow_unpriced: false,
             max_budgets: DEFAULT_KEYS,
+            max_wait: None,
+            max_queue_bytes: backlog::DEFAULT_BYTES,
             key: None,
             on_alert: None,
             store: None,
@@ -54,6 +60,10 @@ fn daily() -> Calendar {
 
 fn default_keys() -> Count {
     DEFAULT_KEYS
+}
+
+fn default_bytes() -> Count {
+    backlog::DEFAULT_BYTES
 }
 
 fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Calendar, D::Error> {

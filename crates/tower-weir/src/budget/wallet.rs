@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::fleet::Member;
+use super::line::Line;
 use super::settings::Settings;
 use crate::clock::{Clock, Time};
 use crate::keyed::Idle;
@@ -14,14 +16,19 @@ use crate::quota::{Alarm, Alert, Period};
 use crate::reply::{Refusal, RefusalKind};
 use crate::telemetry::snapshot;
 
+/// `None` while calls in flight hold all that is left.
+pub(super) type Offer = Result<Option<Aside>, Refusal>;
+
 pub(super) struct Wallet {
     /// Safe to show.
-    name: Box<str>,
+    pub(super) name: Box<str>,
     /// For the user's callback alone.
     key: Box<str>,
     pub(super) settings: Arc<Settings>,
     pub(super) clock: Clock,
     pub(super) state: Mutex<State>,
+    pub(super) line: Mutex<Line>,
+    pub(super) on_settle: Notify,
 }
 
 /// Amounts are in billionths.
@@ -62,7 +69,7 @@ snapshot! {
         limit: Cost => Cost,
         /// What has been spent in this one.
         spent: Cost => Cost,
-        /// What the calls in flight are expected to cost.
+        /// What the calls in flight may cost.
         held: Cost => Cost,
         /// The time until the next period.
         resets_in_seconds: f64 => f64,
@@ -77,11 +84,12 @@ impl Wallet {
             alarm: Alarm::new(&settings.alert_at),
             fleet: Member::new(name, &settings),
         });
-        Self { name: name.into(), key, settings, clock, state }
+        let (line, on_settle) = Default::default();
+        Self { name: name.into(), key, settings, clock, state, line, on_settle }
     }
 
     /// Sets `amount` aside, unless nothing is left. So the last call may run past the limit.
-    pub(super) async fn hold(self: &Arc<Self>, amount: u64) -> Result<Aside, Refusal> {
+    pub(super) async fn try_hold(self: &Arc<Self>, amount: u64) -> Offer {
         if self.settings.store.is_some() {
             return Box::pin(self.hold_in_fleet(amount)).await;
         }
@@ -95,11 +103,11 @@ impl Wallet {
         balance: &Balance,
         held: &mut Held,
         amount: u64,
-    ) -> Result<Aside, Refusal> {
+    ) -> Offer {
         if balance.spent.saturating_add(balance.held) >= self.settings.nanos() {
-            return Err(self.refusal(balance));
+            return self.deny(balance);
         }
-        Ok(self.set_aside(held, amount))
+        Ok(Some(self.set_aside(held, amount)))
     }
 
     pub(super) fn set_aside(self: &Arc<Self>, held: &mut Held, amount: u64) -> Aside {
@@ -107,14 +115,21 @@ impl Wallet {
         Aside { wallet: self.clone(), amount, cost: 0 }
     }
 
-    pub(super) fn refusal(&self, balance: &Balance) -> Refusal {
-        let (how, wait) = match balance.spent >= self.settings.nanos() {
-            true => ("spent", balance.resets_in),
-            false => ("held by calls in flight", Duration::from_secs(1)),
-        };
+    pub(super) fn deny(&self, balance: &Balance) -> Offer {
+        match balance.spent >= self.settings.nanos() {
+            true => Err(self.refusal("spent").after(balance.resets_in)),
+            false => Ok(None),
+        }
+    }
+
+    pub(super) fn all_is_held(&self) -> Refusal {
+        self.refusal("held by calls in flight").after(Duration::from_secs(1))
+    }
+
+    fn refusal(&self, how: &str) -> Refusal {
         let (limit, per) = (Cost::from_nanos(self.settings.nanos()), &self.settings.per);
         let message = format!("the budget of {limit} per {per} for {} is {how}", self.name);
-        Refusal::new(RefusalKind::BudgetExceeded, message).after(wait)
+        Refusal::new(RefusalKind::BudgetExceeded, message)
     }
 
     fn settle(&self, amount: u64, cost: u64) {
@@ -168,6 +183,7 @@ impl State {
 impl Drop for Aside {
     fn drop(&mut self) {
         self.wallet.settle(self.amount, self.cost);
+        self.wallet.on_settle.notify_waiters();
     }
 }
 

@@ -8,6 +8,7 @@ use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 
 use super::Call;
+use crate::provider::PricedAs;
 
 impl Call {
     /// Another request in the same format, on the same journey and account. This one stays whole.
@@ -18,6 +19,7 @@ impl Call {
             *length = body.len().into();
         }
         let is_same = head.uri == self.head.uri
+            && head.extensions.get::<PricedAs>().is_none()
             && self.body().is_some_and(|own| std::ptr::eq(&**own, &*body));
         Self {
             head,

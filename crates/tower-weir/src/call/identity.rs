@@ -33,9 +33,18 @@ impl Call {
             field(name.as_str().as_bytes());
             field(value.as_bytes());
         }
+        let conditions: Vec<_> = self.conditions().into_iter().map(u8::from).collect();
+        if !conditions.is_empty() {
+            field(&conditions);
+        }
         rest.extend_from_slice(&(body.len() as u64).to_le_bytes());
         // The body goes first, since BLAKE3 is fastest on long input that starts a chunk.
         Identity::from(*blake3::Hasher::new().update(body).update(&rest).finalize().as_bytes())
+    }
+
+    /// Whether it meets each of the conditions on the targets of its route.
+    pub(crate) fn conditions(&self) -> Vec<bool> {
+        self.intake.conditions.iter().flat_map(|conditions| conditions(self)).collect()
     }
 
     /// True if the identity tells this caller from others. A credential that is added below the

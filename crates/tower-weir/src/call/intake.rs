@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::HeaderName;
 use serde::Deserialize;
 
-use super::Scope;
+use super::{Call, Scope};
 use crate::keyed::KeyFn;
 use crate::provider::{Api, Tokenizer};
 use crate::setting::{Count, Header, Hook};
@@ -22,7 +22,11 @@ pub(crate) struct Intake {
     pub(crate) store: Option<Arc<Store>>,
     /// The user's closures that tell lanes, circuits and budgets apart, for a layer that merges calls.
     pub(crate) keys: Option<Arc<[KeyFn]>>,
+    pub(crate) conditions: Vec<Conditions>,
 }
+
+/// Which of its route's conditions a call meets. Calls that differ in this are not the same call.
+type Conditions = Arc<dyn Fn(&Call) -> Vec<bool> + Send + Sync>;
 
 /// How requests are read.
 #[derive(Clone, Debug, Deserialize)]

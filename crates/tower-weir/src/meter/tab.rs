@@ -49,7 +49,13 @@ impl Tab {
         };
         if let Some(usage) = ending.usage.filter(|_| source != Source::Provider) {
             let model = target.as_ref().map(|target| &*target.model).or(self.request.model());
-            self.books.save((model, ending.model.as_deref()), &usage, source);
+            let name = target.as_ref().map(|target| &*target.name);
+            self.books.save([name, model, ending.model.as_deref()], &usage, source);
+        }
+        let is_unread = self.request.is_stateful && !self.request.format.is_understood();
+        if is_unread && ending.verdict == Verdict::Success {
+            self.books.pay_unread();
+            self.journey.log().charges.add(None);
         }
         Some(source)
     }
@@ -57,7 +63,8 @@ impl Tab {
 
 impl Account for Tab {
     fn pay(&self, request: &Summary, answered_as: Option<&str>, usage: Usage) {
-        let cost = self.books.pay((request.model(), answered_as), &usage);
+        let cost =
+            self.books.pay([request.priced_as.as_deref(), request.model(), answered_as], &usage);
         match &self.outer {
             Some(outer) => outer.pay(request, answered_as, usage),
             None => self.journey.log().charges.add(cost),

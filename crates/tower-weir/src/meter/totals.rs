@@ -33,8 +33,8 @@ snapshot! {
     }
 }
 
-/// The model that was asked for, and the one that the response named.
-type Models<'a> = (Option<&'a str>, Option<&'a str>);
+/// The name of the route's target, the model that was asked for, and the one that the response named.
+type Models<'a> = [Option<&'a str>; 3];
 
 pub(super) struct Books {
     pub(super) prices: Prices,
@@ -77,6 +77,12 @@ impl Books {
         cost
     }
 
+    /// Books a call to an API that the layers cannot read, which the provider may well bill for.
+    pub(super) fn pay_unread(&self) {
+        self.totals_of("").lock().unpriced_attempts += 1;
+        telemetry::UNPRICED.add(&[("model", telemetry::label("", true))], 1);
+    }
+
     /// Books an answer that was not paid for again.
     pub(super) fn save(&self, models: Models<'_>, usage: &Usage, source: Source) {
         let (name, cost) = self.price(models, usage);
@@ -97,8 +103,12 @@ impl Books {
         self.totals.all(Time::ZERO).iter().map(|totals| totals.lock().clone()).collect()
     }
 
-    fn price<'a>(&self, (asked, answered): Models<'a>, usage: &Usage) -> (&'a str, Option<Cost>) {
-        let price = self.prices.get(asked).or_else(|| self.prices.get(answered));
+    fn price<'a>(
+        &self,
+        [target, asked, answered]: Models<'a>,
+        usage: &Usage,
+    ) -> (&'a str, Option<Cost>) {
+        let price = self.prices.get(target, asked).or_else(|| self.prices.get(None, answered));
         let is_free = usage.input_tokens() + usage.output_tokens() == 0;
         let cost = price.and_then(|price| price.of(usage)).or(is_free.then_some(Cost::ZERO));
         (asked.or(answered).unwrap_or_default(), cost)

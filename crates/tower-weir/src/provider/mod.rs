@@ -17,7 +17,7 @@ pub(crate) use format::Format;
 pub use host::Charge;
 pub(crate) use host::Host;
 pub use request::Tokens;
-pub(crate) use request::{Summary, Tokenizer};
+pub(crate) use request::{PricedAs, Summary, Tokenizer};
 pub(crate) use response::{Advice, Ending, QuotaReading, Reader, grpc, quota_readings};
 pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Mask, Portion, Vectors};
 pub(crate) use usage::Unit;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::provider::Summary;
+use crate::provider::{Summary, Usage};
 
 /// Roughly how many calls an average remembers.
 const MEMORY: u32 = 64;
@@ -18,6 +18,8 @@ const MEDIA_DOUBT: f64 = 0.5;
 /// A sample counts as no more than this many times the usual, or one freak would set the holds of
 /// hundreds of calls. A lasting change still shows after a few.
 const FREAK: f64 = 16.0;
+/// An input of this many tokens is not unusual, however short its text: a server may add a prompt.
+const USUAL_INPUT: f64 = 1024.0;
 /// A call of this many seconds is not unusual, however short the others have been.
 const USUAL_SECONDS: f64 = 30.0;
 
@@ -67,6 +69,17 @@ impl Sizes {
         Forecast { output: mean.ceil() as u64, output_spread: Some(spread), ..forecast }
     }
 
+    /// The usage that a call will hardly exceed, even if it is unlike all before it.
+    pub(crate) fn most(&self, request: &Summary) -> Usage {
+        let forecast = self.forecast(request, None);
+        let output = match (forecast.cap, forecast.output_spread) {
+            (_, None) => forecast.output,
+            (Some(cap), _) => cap,
+            (None, Some(spread)) => (forecast.output + (2.0 * spread) as u64).max(UNKNOWN_OUTPUT),
+        };
+        Usage::new(forecast.input + forecast.input_doubt as u64, output)
+    }
+
     fn calibrate(&self, forecast: &mut Forecast, request: &Summary) {
         let (text, media) =
             (request.sure_input as f64, (request.input - request.sure_input) as f64);
@@ -83,7 +96,8 @@ impl Sizes {
 
     pub(crate) fn learn_input(&mut self, request: &Summary, real: u64) {
         if request.is_all_text && request.input > 0 {
-            self.ratio.add(real as f64 / request.input as f64, 1.0, request.input as f64);
+            let estimate = request.input as f64;
+            self.ratio.add(real as f64 / estimate, (USUAL_INPUT / estimate).max(1.0), estimate);
         }
     }
 

@@ -126,7 +126,11 @@ impl Refusal {
         use RefusalKind::{Deadline, TooLarge, Unpriced, UnreadableRequest};
         let is_final = matches!(self.kind, UnreadableRequest | TooLarge | Unpriced | Deadline)
             || self.retry_after > Some(SDK_PATIENCE);
-        Advice { wait: self.retry_after, should_retry: is_final.then_some(false) }
+        Advice {
+            wait: self.retry_after,
+            should_retry: is_final.then_some(false),
+            ..Advice::default()
+        }
     }
 
     pub(super) fn into_response(self, is_grpc: bool) -> Response<Body> {

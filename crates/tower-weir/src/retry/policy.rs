@@ -71,7 +71,7 @@ impl Setback {
     }
 
     pub(super) fn of(reply: &Reply) -> Option<Self> {
-        let (verdict, Advice { wait: hint, should_retry }) = reply.judgement();
+        let (verdict, Advice { wait: hint, should_retry, .. }) = reply.judgement();
         let status = reply.head.status.as_u16();
         let is_final = reply.has_content()
             || reply.refusal().is_some_and(|kind| kind != RefusalKind::Timeout)

@@ -8,8 +8,8 @@ use http::HeaderName;
 use http::header::SET_COOKIE;
 use tokio::time::Instant;
 
-use crate::call::{Call, Chosen};
-use crate::provider::Verdict;
+use crate::call::{Call, Chosen, Intake};
+use crate::provider::{PricedAs, Verdict};
 use crate::reply::{OPENING_BYTES, OPENING_PATIENCE, Reply};
 use crate::service::{Fault, Middleware, Next, impl_layer};
 use crate::setting::{ByModel, ConfigError};
@@ -97,6 +97,12 @@ impl RouteLayer {
         })
     }
 
+    fn conditions_for(&self, call: &Call) -> Vec<bool> {
+        let route = self.routes.get(call.summary().model()).zip(call.body());
+        let Some((route, body)) = route else { return Vec::new() };
+        route.iter().filter(|it| it.has_condition()).map(|it| it.takes(call, body)).collect()
+    }
+
     /// The targets that `call` may go to, in order.
     fn targets_for(&self, call: &Call) -> Vec<&Target> {
         let request = call.summary();
@@ -135,6 +141,13 @@ impl Middleware for RouteLayer {
             None => next.call(call).await,
         }
     }
+
+    fn amend(&self, intake: &mut Intake) {
+        if self.routes.0.values().flatten().any(Target::has_condition) {
+            let layer = self.clone();
+            intake.conditions.push(Arc::new(move |call| layer.conditions_for(call)));
+        }
+    }
 }
 
 /// Sends `call` to `target`, unless its model cannot be changed.
@@ -144,8 +157,11 @@ async fn ask<E: Fault>(
     next: &Next<E>,
     has_next: bool,
 ) -> Option<Result<Reply, E>> {
-    let (head, body, mask) =
+    let (mut head, body, mask) =
         target.destination.address(&call.head, call.body()?, call.summary())?;
+    if target.name.text != target.destination.model {
+        head.extensions.insert(PricedAs(target.name.text.clone()));
+    }
     let mut routed = call.derive(head, body);
     routed.mask = mask.or(routed.mask);
     if has_next {
@@ -172,7 +188,7 @@ impl<E> Answer<'_, E> {
         let verdict = reply.verdict();
         let is_final = match verdict {
             Verdict::Success | Verdict::Cancelled => true,
-            Verdict::CallerError => !self.target.is_to_blame_for(reply.head.status, &call.head),
+            Verdict::CallerError => !self.target.is_to_blame_for(reply, call),
             _ => reply.has_content(),
         };
         (!is_final).then(|| reply.refusal().map_or(verdict.as_str(), |kind| kind.as_str()))

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderValue;
 use http::request::Parts;
-use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Deserializer};
 
 use crate::call::Call;
 use crate::provider::{ApiKey, BaseUrl, Destination};
+use crate::reply::Reply;
 use crate::setting::{ConfigError, Count, Expect, Hook, Wait, setters};
 
 /// Long enough to sit out a burst, and short enough that a person is still waiting.
@@ -73,6 +74,8 @@ impl Target {
     }
 
     /// What responses call this target. The default is its model.
+    ///
+    /// A [price](crate::Prices) under this very name is the target's own, in place of its model's.
     #[track_caller]
     pub fn name(self, name: impl AsRef<str>) -> Self {
         Self { name: Name::of("name", name.as_ref()), ..self }
@@ -87,7 +90,7 @@ impl Target {
         max_wait(time: Duration) as Wait;
     }
 
-    /// Takes only calls whose head and body meet `condition`.
+    /// Takes only calls whose head and body meet `condition`, which may be asked more than once.
     pub fn when(self, condition: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static) -> Self {
         Self { condition: Some(Hook(Arc::new(condition))), ..self }
     }
@@ -131,6 +134,10 @@ impl Target {
         Ok(self.with(|target| target.destination.api_key = Some(api_key)))
     }
 
+    pub(super) fn has_condition(&self) -> bool {
+        self.max_input_tokens.is_some() || self.condition.is_some()
+    }
+
     pub(super) fn takes(&self, call: &Call, body: &Bytes) -> bool {
         let request = call.summary();
         self.max_input_tokens.is_none_or(|most| request.input <= most.0)
@@ -138,13 +145,17 @@ impl Target {
             && self.condition.as_ref().is_none_or(|condition| condition.0(&call.head, body))
     }
 
-    /// True if `status` finds fault with something that the target chose, and the caller did not.
-    pub(super) fn is_to_blame_for(&self, status: StatusCode, head: &Parts) -> bool {
-        match status.as_u16() {
-            401 | 403 => self.destination.is_anonymous(head),
-            404 => self.destination.base_url.is_some(),
-            _ => false,
+    /// True if `reply` finds fault with something that the target chose, and the caller did not.
+    pub(super) fn is_to_blame_for(&self, reply: &Reply, call: &Call) -> bool {
+        let (destination, request) = (&self.destination, call.summary());
+        let status = reply.head.status.as_u16();
+        if status == 404 {
+            // What is missing may also be something that the call refers to.
+            let is_renamed = request.model() != Some(&*destination.model);
+            return destination.base_url.is_some() || (is_renamed && !request.is_bound_to_host());
         }
+        let is_denied = matches!(status, 401 | 403) || reply.judgement().1.is_key_invalid;
+        is_denied && destination.is_anonymous(&call.head)
     }
 }
 

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Gauge, Label, Labels};
 
 /// Soon after a call, and yet not once for each of many calls.
 const FIRST: Duration = Duration::from_millis(50);
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Gauges that stand still are looked at this many times more before they have stood twice as long.
+const LOOKS: u32 = 60;
 
 /// There is no task.
 const IDLE: u8 = 0;
@@ -40,13 +42,18 @@ pub(crate) trait Gauges: Send + Sync + 'static {
         tokio::spawn(async move {
             let Signal { state, wake } = &*running.0;
             sleep(FIRST).await;
+            let mut moved_at = Instant::now();
             while let Some(gauges_now) = gauges.upgrade() {
                 let was_called = state.swap(QUIET, Relaxed) == CALLED;
                 let mut readings = Readings::default();
                 let is_busy = gauges_now.publish(&mut readings);
-                gauges_now.publisher().retire_all_but(readings.series);
+                if gauges_now.publisher().retire_all_but(readings.series) || was_called {
+                    moved_at = Instant::now();
+                }
                 drop(gauges_now);
+                let slack = moved_at.elapsed() / LOOKS;
                 match readings.expiry {
+                    _ if is_busy && slack > INTERVAL => _ = timeout(slack, wake.notified()).await,
                     // The call may not have left its mark yet.
                     _ if is_busy || was_called => sleep(INTERVAL).await,
                     Some(expiry) => _ = timeout(expiry, wake.notified()).await,
@@ -58,7 +65,7 @@ pub(crate) trait Gauges: Send + Sync + 'static {
     }
 }
 
-type Series = HashMap<(&'static str, Vec<Label>), &'static Gauge>;
+type Series = HashMap<(&'static str, Vec<Label>), (&'static Gauge, f64)>;
 
 /// One round of publishing.
 #[derive(Default)]
@@ -71,7 +78,7 @@ pub(crate) struct Readings {
 impl Readings {
     pub(crate) fn set(&mut self, gauge: &'static Gauge, labels: Labels<'_>, value: f64) {
         gauge.set(labels, value);
-        self.series.insert((gauge.0.name, labels.to_vec()), gauge);
+        self.series.insert((gauge.0.name, labels.to_vec()), (gauge, value));
     }
 }
 
@@ -88,13 +95,20 @@ struct Signal {
 }
 
 impl Publisher {
-    /// A recorder keeps a gauge's last value for ever, so one that is gone is set to zero.
-    fn retire_all_but(&self, current: Series) {
+    /// A recorder keeps a gauge's last value for ever, so one that is gone is set to zero. Returns
+    /// true if anything has changed.
+    fn retire_all_but(&self, current: Series) -> bool {
         let mut published = self.published.lock();
-        for ((_, labels), gauge) in published.iter().filter(|(key, _)| !current.contains_key(key)) {
-            gauge.set(labels, 0.0);
+        let mut has_changed = published.len() != current.len();
+        for (key, (gauge, old)) in &*published {
+            let new = current.get(key).map(|&(_, value)| value);
+            has_changed |= new != Some(*old);
+            if new.is_none() {
+                gauge.set(&key.1, 0.0);
+            }
         }
         *published = current;
+        has_changed
     }
 }
 

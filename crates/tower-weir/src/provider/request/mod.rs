@@ -3,6 +3,8 @@
 mod fields;
 mod prompt;
 
+use std::sync::Arc;
+
 use http::Method;
 use http::request::Parts;
 
@@ -31,6 +33,10 @@ impl Tokens {
     }
 }
 
+/// A request extension with a name that may have a price of its own, in place of the model's.
+#[derive(Clone)]
+pub(crate) struct PricedAs(pub(crate) Arc<str>);
+
 /// What the layers need to know of a request.
 #[derive(Clone, Debug)]
 pub(crate) struct Summary {
@@ -38,6 +44,7 @@ pub(crate) struct Summary {
     /// `host/model`, which names the default lane and circuit.
     route: String,
     host_len: usize,
+    pub(crate) priced_as: Option<Arc<str>>,
     /// The input tokens, media included.
     pub(crate) input: u64,
     /// The part of `input` that is surely there: text, or a stated size.
@@ -120,6 +127,7 @@ impl Summary {
             format,
             host_len: route.len(),
             route,
+            priced_as: head.extensions.get::<PricedAs>().map(|name| name.0.clone()),
             input: 0,
             sure_input: 0,
             is_all_text: false,
@@ -154,7 +162,7 @@ impl Summary {
             _ => fields.stream.is_true(),
         };
         self.is_stateful = fields.is_stateful;
-        self.has_stored_input = fields.has_stored_input || fields.prompt.has_file;
+        self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference || is_stored;
         self.is_perishable = fields.is_perishable || fields.cap == Some(0);
     }
 

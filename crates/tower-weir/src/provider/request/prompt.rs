@@ -19,8 +19,8 @@ pub(super) struct Prompt {
     /// A weight, as in [`text::weight`].
     pub(super) text: u64,
     pub(super) media: u64,
-    /// It names a file that was uploaded earlier.
-    pub(super) has_file: bool,
+    /// It names a file or an item that the provider keeps.
+    pub(super) has_reference: bool,
 }
 
 pub(super) struct Weigher<'a> {
@@ -32,7 +32,7 @@ pub(super) struct Weigher<'a> {
 /// The keys that change the meaning of what stands under them.
 #[derive(Clone, Copy, PartialEq)]
 enum Under {
-    /// Holds either base64 or a text document.
+    /// Holds either base64 or text.
     Data,
     /// Says where Anthropic finds an image or a document.
     Source,
@@ -46,7 +46,7 @@ impl<'a> Weigher<'a> {
 
     fn nested(&mut self, key: &str) -> Weigher<'_> {
         let under = match key {
-            "data" => Under::Data,
+            "data" | "result" => Under::Data,
             "source" => Under::Source,
             _ => Under::Other,
         };
@@ -70,10 +70,7 @@ impl<'a> Weigher<'a> {
     }
 
     fn string(&mut self, string: &str, weight: impl FnOnce() -> u64) {
-        let is_unbroken = |start: &[u8]| !start.contains(&b' ') && start.is_ascii();
-        if (self.under == Under::Data || string.starts_with("data:"))
-            && string.as_bytes().get(..64).is_some_and(is_unbroken)
-        {
+        if (self.under == Under::Data && is_base64(string)) || is_data_url(string) {
             self.prompt.media += MEDIA_TOKENS;
         } else {
             self.prompt.text += weight();
@@ -85,6 +82,17 @@ impl<'a> Weigher<'a> {
         self.prompt.text += text::weight_of_tokens(1);
         Ok(())
     }
+}
+
+/// Judges by the start, which no text is like.
+fn is_base64(string: &str) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+    string.as_bytes().get(..64).is_some_and(|start| start.iter().all(is_digit))
+}
+
+fn is_data_url(string: &str) -> bool {
+    let header = string.strip_prefix("data:").and_then(|rest| rest.split_once(','));
+    header.is_some_and(|(header, _)| header.len() < 256 && header.ends_with(";base64"))
 }
 
 impl<'de> DeserializeSeed<'de> for Weigher<'_> {
@@ -119,12 +127,20 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                 | "input_audio" | "images" | "inlineData" | "inline_data" | "fileData" => {
                     let media: Field<'_> = map.next_value()?;
                     let count = media.items().count().max(media.has_substance().into());
-                    self.prompt.has_file |= count > 0 && matches!(&*key, "file_id" | "fileData");
+                    // OpenAI's `file_data` is the file itself, and Gemini's an object that names it.
+                    let is_reference = matches!(&*key, "file_id" | "fileData")
+                        || (key == "file_data" && media.raw().starts_with('{'));
+                    self.prompt.has_reference |= count > 0 && is_reference;
                     self.prompt.media += count as u64 * MEDIA_TOKENS;
                     continue;
                 }
+                "type" => {
+                    let kind: Field<'_> = map.next_value()?;
+                    self.prompt.has_reference |= kind.raw() == "\"item_reference\"";
+                    continue;
+                }
                 "url" if self.under == Under::Source => self.prompt.media += MEDIA_TOKENS,
-                "type" | "model" | "id" | "cache_control" | "media_type" | "signature"
+                "model" | "id" | "cache_control" | "media_type" | "signature"
                 | "thoughtSignature" | "thought_signature" | "encrypted_content" => {}
                 key => {
                     self.nested(key).value_of(key, &mut map)?;

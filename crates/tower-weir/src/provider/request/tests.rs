@@ -69,6 +69,7 @@ fn media_cost_a_flat_amount_whatever_their_encoded_length() {
         (r#"{"type":"image","source":{"type":"base64","data":"DATA"}}"#, 1000),
         (r#"{"type":"image","source":{"type":"url","url":"https://h/a.png"}}"#, 1000),
         (r#"{"inlineData":{"mimeType":"image/png","data":"DATA"}}"#, 1000),
+        (r#"{"type":"image_generation_call","result":"DATA"}"#, 1000),
         (r#"{"images":["DATA", "DATA"]}"#, 2000),
         (r#"{"images":[],"image_url":null,"signature":"DATA"}"#, 0),
     ];
@@ -79,6 +80,27 @@ fn media_cost_a_flat_amount_whatever_their_encoded_length() {
             (tokens, 0, tokens == 0),
             "{part}"
         );
+    }
+}
+
+#[test]
+fn text_that_only_begins_like_data_is_text() {
+    let numbers = "1,2,".repeat(10_000);
+    for part in [r#"{"text":"data:\nDATA"}"#, r#"{"result":"DATA"}"#] {
+        assert!(with_content(&part.replace("DATA", &numbers)).sure_input > 20_000, "{part}");
+    }
+}
+
+#[test]
+fn a_request_that_names_something_stored_is_bound_to_its_host() {
+    let cases = [
+        ("/responses", r#"{"input":"Hi","prompt":{"id":"pmpt_1"}}"#, true),
+        ("/responses", r#"{"input":[{"type":"item_reference","id":"msg_1"}]}"#, true),
+        ("/responses", r#"{"input":[{"type":"input_file","file_data":"QUJD"}]}"#, false),
+        (GEMINI, r#"{"contents":[{"parts":[{"file_data":{"file_uri":"files/1"}}]}]}"#, true),
+    ];
+    for (url, body, is_bound) in cases {
+        assert_eq!(summary(url, body).is_bound_to_host(), is_bound, "{body}");
     }
 }
 

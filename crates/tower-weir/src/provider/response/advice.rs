@@ -13,6 +13,8 @@ pub(crate) struct Advice {
     pub(crate) wait: Option<Duration>,
     /// Overrides the rule by status.
     pub(crate) should_retry: Option<bool>,
+    /// Gemini says so with a 400.
+    pub(crate) is_key_invalid: bool,
 }
 
 impl Advice {
@@ -21,7 +23,7 @@ impl Advice {
         let millis = || seconds(header(headers, "retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
         let wait = millis().or_else(|| retry_after(headers)).or_else(|| draft_reset(headers));
         let should_retry = header(headers, "x-should-retry").and_then(|flag| flag.parse().ok());
-        Self { wait, should_retry }
+        Self { wait, should_retry, ..Self::default() }
     }
 }
 

@@ -57,6 +57,7 @@ struct Error<'a> {
 struct Detail<'a> {
     #[serde(rename = "error_code")]
     error_code: Field<'a>,
+    reason: Field<'a>,
     retry_delay: Field<'a>,
     violations: Field<'a>,
     quota_id: Field<'a>,
@@ -78,7 +79,8 @@ pub(super) struct Head {
 pub(super) fn judge(error: Field<'_>, head: Head, input: u64) -> (Verdict, Advice) {
     let error: Error<'_> = error.parse().unwrap_or_default();
     let in_body = || retry_delay(error.details).or_else(|| reset(error.metadata, head.date));
-    let advice = Advice { wait: head.advice.wait.or_else(in_body), ..head.advice };
+    let is_key_invalid = each(error.details).any(|it| it.reason.raw() == "\"API_KEY_INVALID\"");
+    let advice = Advice { wait: head.advice.wait.or_else(in_body), is_key_invalid, ..head.advice };
 
     let (status, by_code) = (head.status.or_else(|| error.http_status()), error.verdict_by_code());
     let verdict = status.map(Verdict::of_status).or(by_code).unwrap_or(Failed);

@@ -29,6 +29,8 @@ pub(super) struct Event<'a> {
     pub(super) candidates: Field<'a>,
     #[serde(rename = "stop_reason")]
     pub(super) stop_reason: Field<'a>,
+    #[serde(rename = "incomplete_details")]
+    pub(super) incomplete_details: Field<'a>,
     pub(super) delta: Field<'a>,
     pub(super) done: Field<'a>,
     #[serde(rename = "prompt_eval_count")]

@@ -30,10 +30,10 @@ pub(super) fn judge(headers: &HeaderMap) -> Option<(Verdict, Advice)> {
     Some(match advice::header(headers, PUSHBACK).map(str::parse::<i32>) {
         Some(Ok(millis @ 0..)) => {
             let wait = advice::seconds(f64::from(millis) / 1000.0);
-            (verdict, Advice { wait, should_retry: None })
+            (verdict, Advice { wait, ..Advice::default() })
         }
         Some(_) if verdict == Verdict::Throttled => {
-            (Verdict::QuotaExhausted, Advice { wait: None, should_retry: Some(false) })
+            (Verdict::QuotaExhausted, Advice { should_retry: Some(false), ..Advice::default() })
         }
         _ => (verdict, Advice::default()),
     })

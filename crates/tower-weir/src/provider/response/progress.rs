@@ -6,7 +6,9 @@ use serde::de::IgnoredAny;
 use super::Advice;
 use super::counts::Counts;
 use super::error;
-use super::event::{self, BLOCK_REASON, ERROR, Event, FINISH_REASON, GEMINI_FINISH_REASON};
+use super::event::{
+    self, BLOCK_REASON, ERROR, Event, FINISH_REASON, GEMINI_FINISH_REASON, REFUSAL,
+};
 use super::excerpt::Excerpt;
 use super::split::Sink;
 use crate::provider::json::{Field, bounded, without_bom};
@@ -61,7 +63,6 @@ impl Sink for Progress {
             if weight > 0 {
                 // Servers send a token or more at a time.
                 self.generated += weight.max(text::weight_of_tokens(1));
-                self.saw_known = true;
                 // Of several choices, one may finish while another goes on.
                 self.saw_finish = false;
                 if self.format.api().is_none() && !ERROR.occurs_in(bytes) {
@@ -76,6 +77,10 @@ impl Sink for Progress {
     fn error_follows(&mut self) {
         self.catch_up();
         self.error_follows = true;
+    }
+
+    fn foreign(&mut self) {
+        self.saw_unknown |= !self.saw_terminal;
     }
 }
 
@@ -164,6 +169,8 @@ impl Progress {
             self.fail(Field::deserialize(&mut json).unwrap_or_default());
         }
         self.note_finish(bytes);
+        self.is_declined |= matches!(self.format, Format::Chat | Format::Responses)
+            && REFUSAL.strings(bytes).any(|text| !text.is_empty());
         let is_done = event.done.is_true() && matches!(self.format, Format::Ollama);
         if is_done || TERMINAL.contains(&&*kind) {
             self.finish();
@@ -188,7 +195,10 @@ impl Progress {
             }
             _ => {}
         }
-        self.is_declined |= event.stop_reason.raw() == "\"refusal\"";
+        let why_incomplete = event.incomplete_details;
+        self.is_declined |= event.stop_reason.raw() == "\"refusal\""
+            || (why_incomplete.has_substance()
+                && !why_incomplete.raw().contains("max_output_tokens"));
         if self.model.is_none() {
             let model = event.model.or(event.model_version).text().filter(|name| !name.is_empty());
             self.model = model.map(|name| bounded(&name).into());

@@ -12,6 +12,9 @@ pub(super) trait Sink {
 
     /// The next event is an error, whatever it holds.
     fn error_follows(&mut self);
+
+    /// A line was no part of any event.
+    fn foreign(&mut self);
 }
 
 pub(super) struct Splitter {
@@ -127,7 +130,15 @@ fn event_line(
     } else if *in_bare_json || line.starts_with(b"{") {
         *in_bare_json = true;
         append(event, line, is_clipped);
+    } else if !may_be_field(line.trim_ascii()) {
+        sink.foreign();
     }
+}
+
+/// True for a comment or a field of an event, or for as much of one as came before a cut.
+fn may_be_field(line: &[u8]) -> bool {
+    let starts: [&[u8]; _] = [b":", b"data:", b"event:", b"id:", b"retry:", "\u{feff}".as_bytes()];
+    starts.iter().any(|start| line.starts_with(start) || start.starts_with(line))
 }
 
 impl Lines {

@@ -93,7 +93,7 @@ fn a_senseless_quota_is_unknown() {
 #[test]
 fn a_grpc_pushback_is_a_wait() {
     let judged = grpc::judge(&headers([("grpc-status", "8"), ("grpc-retry-pushback-ms", "1500")]));
-    let advice = Advice { wait: Some(Duration::from_millis(1500)), should_retry: None };
+    let advice = Advice { wait: Some(Duration::from_millis(1500)), ..Advice::default() };
     assert_eq!(judged, Some((Verdict::Throttled, advice)));
 }
 
