@@ -76,7 +76,7 @@ async fn without_redis_the_cap_on_calls_and_a_budget_are_divided_too() {
     let (mut redis, sim) = (Redis::start(), weir_sim::Sim::new());
     let [store, _other] = stores(brisk(), &redis).await;
     let capped = [over(&sim, &store, strict().max_concurrent(6))];
-    let paying = [budget(10).store(store).layer(instant())];
+    let paying = [budget(10).max_wait(ms(0)).store(store).layer(instant())];
     assert_eq!(series(&paying, &paid(), 4).await, 4);
     sleep(ms(300)).await;
     redis.kill();

@@ -69,7 +69,7 @@ pub fn assembled(provider: Provider) -> impl Client {
     let limited = service_fn({
         let shared = shared.clone();
         move |request| {
-            let (shared, mut provider) = (shared.clone(), provider.clone());
+            let (shared, mut provider) = (shared.clone(), provider);
             async move {
                 shared.1.until_ready().await;
                 provider.call(request).await.map(Arc::new)
