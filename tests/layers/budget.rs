@@ -124,13 +124,23 @@ async fn a_wait_for_held_money_is_bounded() {
         (budget().max_queue_bytes(1), ms(0)),
     ];
     for (budget, waited) in cases {
-        let client = budget.layer(Sim::new());
+        let client = (SingleFlightLayer::new(), budget).layer(Sim::new());
         let _unread = open(&client, roomy().stream()).await;
         for refused in send_all(&client, [roomy(), roomy()]).await {
             assert!(refused.body.contains("held by calls in flight"), "{refused:?}");
             assert_eq!(refused.took, waited);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_held_money_is_no_reason_to_try_the_next_target() {
+    let targets = [weir_sim::MODEL, "other"].map(tower_weir::Target::new);
+    let route = tower_weir::RouteLayer::new().route("*", targets);
+    let client = (route, daily(0.1).await).layer(Sim::new());
+    let unread = open(&client, roomy().stream()).await;
+    let (waited, ()) = join(send(&client, roomy()), after(secs(60), async { drop(unread) })).await;
+    assert_eq!((waited.status, waited.header("x-weir-target")), (200, Some(weir_sim::MODEL)));
 }
 
 #[tokio::test(start_paused = true)]

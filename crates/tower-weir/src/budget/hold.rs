@@ -41,16 +41,17 @@ impl Hold {
 
     pub(super) fn settle(mut self, ending: &Ending) {
         self.usage = ending.usage.unwrap_or_default();
-        let (Some(usage), Verdict::Success) = (ending.usage, ending.verdict) else { return };
-        // The output of a call that goes on in the background is never seen.
-        if usage.is_estimated() && usage.output_tokens() == 0 && !ending.is_complete {
-            self.usage = Usage::new(usage.input_tokens(), self.most.output_tokens());
-            return;
-        }
-        let mut sizes = self.sizes.lock();
-        sizes.learn_output(&self.request, usage.output_tokens(), self.began.1.elapsed());
-        if !usage.is_estimated() {
-            sizes.learn_input(&self.request, usage.input_tokens());
+        let Some(usage) = ending.usage else { return };
+        if self.request.is_background && usage.is_estimated() {
+            // It goes on without us, and its output is never seen.
+            let output = usage.output_tokens().max(self.most.output_tokens());
+            self.usage = Usage::new(usage.input_tokens(), output);
+        } else if ending.verdict == Verdict::Success {
+            let mut sizes = self.sizes.lock();
+            sizes.learn_output(&self.request, usage.output_tokens(), self.began.1.elapsed());
+            if !usage.is_estimated() {
+                sizes.learn_input(&self.request, usage.input_tokens());
+            }
         }
     }
 }

@@ -20,8 +20,8 @@ use crate::reply::Refusal;
 
 /// How often the first in line asks again, since other processes' calls end unseen.
 const ASK_EVERY: Duration = Duration::from_millis(250);
-/// A line that stands still for this long is refused. Its callers may be the very ones who keep the
-/// calls in flight open.
+/// A call that has waited this long, with nothing spent meanwhile, is refused. Its caller may be the
+/// very one who keeps the calls in flight open.
 const STANDSTILL: Duration = Duration::from_secs(300);
 
 type Decision = Result<Aside, Refusal>;
@@ -30,11 +30,17 @@ type Rank = (Reverse<Priority>, u64);
 
 #[derive(Default)]
 pub(super) struct Line {
-    /// Each with the amount that it needs.
-    waiters: BTreeMap<Rank, (u64, oneshot::Sender<Decision>)>,
+    waiters: BTreeMap<Rank, (Need, oneshot::Sender<Decision>)>,
     arrivals: u64,
     /// The runtimes that have a [`Driver`]. Each needs its own, since another may stand idle.
     drivers: Vec<runtime::Id>,
+}
+
+#[derive(Clone, Copy)]
+struct Need {
+    amount: u64,
+    /// When its [`STANDSTILL`] is over, if the line does not move.
+    gives_up_at: Instant,
 }
 
 impl Wallet {
@@ -78,8 +84,9 @@ impl<'a> Wait<'a> {
 
     async fn run(mut self, amount: u64) -> Decision {
         let (wallet, call) = (self.wallet, self.call);
-        let max_wait = wallet.settings.max_wait.map(|wait| wait.get()).into_iter();
-        let latest = max_wait.chain(call.max_wait).min().map(|wait| self.since + wait);
+        let end_of = |wait: Duration| self.since + wait.saturating_sub(call.waited);
+        let latest = wallet.settings.max_wait.map(|wait| end_of(wait.get()));
+        let need = Need { amount, gives_up_at: end_of(STANDSTILL) };
         tracing::debug!(budget = &*wallet.name, "waiting for calls in flight");
         // A caller that joins this call can put its deadline off, and a driver can go down.
         loop {
@@ -89,7 +96,7 @@ impl<'a> Wait<'a> {
             if call.is_due_by(Instant::now()) {
                 return Err(Refusal::deadline());
             }
-            let mut decision = self.join(amount);
+            let mut decision = self.join(need);
             let decided = poll_fn(|cx| -> Poll<_> {
                 call.journey.on_raise.register(cx.waker());
                 self.follow_priority();
@@ -102,10 +109,10 @@ impl<'a> Wait<'a> {
         }
     }
 
-    fn join(&self, amount: u64) -> oneshot::Receiver<Decision> {
+    fn join(&self, need: Need) -> oneshot::Receiver<Decision> {
         let ((sender, decision), runtime) = (oneshot::channel(), Handle::current().id());
         let mut line = self.wallet.line.lock();
-        line.waiters.insert(self.rank, (amount, sender));
+        line.waiters.insert(self.rank, (need, sender));
         if !line.drivers.contains(&runtime) {
             line.drivers.push(runtime);
             drop(line);
@@ -138,15 +145,16 @@ struct Driver(Option<Arc<Wallet>>, runtime::Id);
 impl Driver {
     async fn run(mut self) {
         let Some(wallet) = self.0.clone() else { return };
-        let mut moved_at = Instant::now();
-        while let Some((rank, amount)) = self.first(&wallet) {
+        let (mut spent, mut patient_until) = (wallet.spent(), Instant::now());
+        while let Some((rank, need)) = self.first(&wallet) {
             let settled = pin!(wallet.on_settle.notified());
-            let decision = match wallet.try_hold(amount).await.transpose() {
-                Some(decision) => {
-                    moved_at = Instant::now();
-                    decision
-                }
-                None if moved_at.elapsed() >= STANDSTILL => Err(wallet.all_is_held()),
+            let (offer, now) = (wallet.try_hold(need.amount).await.transpose(), Instant::now());
+            if std::mem::replace(&mut spent, wallet.spent()) != spent || offer.is_some() {
+                patient_until = now + STANDSTILL;
+            }
+            let decision = match offer {
+                Some(decision) => decision,
+                None if patient_until.max(need.gives_up_at) <= now => Err(wallet.all_is_held()),
                 None => {
                     _ = timeout(ASK_EVERY, settled).await;
                     continue;
@@ -159,9 +167,9 @@ impl Driver {
     }
 
     /// The first in line. With none, this driver is done.
-    fn first(&mut self, wallet: &Wallet) -> Option<(Rank, u64)> {
+    fn first(&mut self, wallet: &Wallet) -> Option<(Rank, Need)> {
         let mut line = wallet.line.lock();
-        let first = line.waiters.first_key_value().map(|(&rank, &(amount, _))| (rank, amount));
+        let first = line.waiters.first_key_value().map(|(&rank, &(need, _))| (rank, need));
         if first.is_none() {
             self.0 = None;
             line.drivers.retain(|&runtime| runtime != self.1);

@@ -99,7 +99,7 @@ impl BudgetLayer {
         max_budgets(budgets: u64) as Count;
         /// How long a call may wait for money that calls in flight hold. Zero refuses at once.
         ///
-        /// By default it waits unless no call has got through for 5 minutes.
+        /// In any case it is refused once nothing has been spent for 5 minutes of its wait.
         max_wait(time: Duration) as Wait;
         /// The memory that requests may take while they wait. The default is 2 GiB.
         max_queue_bytes(bytes: u64) as Count;

@@ -156,6 +156,10 @@ impl Wallet {
         }
     }
 
+    pub(super) fn spent(&self) -> u64 {
+        self.state.lock().balance(self.clock.now()).spent
+    }
+
     pub(super) fn snapshot(&self) -> BudgetSnapshot {
         let balance = self.state.lock().balance(self.clock.now());
         BudgetSnapshot {

@@ -19,7 +19,7 @@ impl Call {
             *length = body.len().into();
         }
         let is_same = head.uri == self.head.uri
-            && head.extensions.get::<PricedAs>().is_none()
+            && head.extensions.get::<PricedAs>() == self.head.extensions.get()
             && self.body().is_some_and(|own| std::ptr::eq(&**own, &*body));
         Self {
             head,

@@ -159,6 +159,7 @@ async fn ask<E: Fault>(
 ) -> Option<Result<Reply, E>> {
     let (mut head, body, mask) =
         target.destination.address(&call.head, call.body()?, call.summary())?;
+    head.extensions.remove::<PricedAs>();
     if target.name.text != target.destination.model {
         head.extensions.insert(PricedAs(target.name.text.clone()));
     }

@@ -91,6 +91,10 @@ impl Target {
     }
 
     /// Takes only calls whose head and body meet `condition`, which may be asked more than once.
+    ///
+    /// The cache, single flight and batches keep apart the calls that it tells apart, unless a layer
+    /// of another crate stands between them and the route. Then give such calls different
+    /// [`Scope`](crate::Scope)s.
     pub fn when(self, condition: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static) -> Self {
         Self { condition: Some(Hook(Arc::new(condition))), ..self }
     }

@@ -21,8 +21,8 @@ pub fn draw(case: &Case, runs: &[(Client, Run)]) -> Result<String, std::fmt::Err
         runs.iter().map(|(_, run)| (0..MINUTES).map(|n| value(run, minute(n))).collect()).collect()
     };
     let mut svg = String::from(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 276" font-family="sans-serif" font-size="12" fill="#333">
-<rect width="800" height="276" fill="#fff"/>
+        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 810 276" font-family="sans-serif" font-size="12" fill="#333">
+<rect width="810" height="276" fill="#fff"/>
 "##,
     );
     for (index, ((client, _), colour)) in runs.iter().zip(COLOURS).enumerate() {

@@ -27,6 +27,7 @@ pub(super) struct Fields<'a> {
     pub(super) has_input_elsewhere: bool,
     pub(super) has_stored_input: bool,
     pub(super) is_stateful: bool,
+    pub(super) is_background: bool,
     pub(super) is_perishable: bool,
     /// This key holds the text for a completion, and names a stored prompt for a response.
     pub(super) has_prompt_key: bool,
@@ -134,7 +135,7 @@ impl<'a> Fields<'a> {
                 self.is_stateful |= value.is_set() && value.raw() != "[]";
                 self.has_input_elsewhere |= value.is_set();
             }
-            "background" => self.is_stateful |= value.is_true(),
+            "background" => self.is_background = value.is_true(),
             "web_search_options" => self.is_perishable |= value.is_set(),
             _ => {}
         }

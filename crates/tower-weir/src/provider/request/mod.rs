@@ -34,7 +34,7 @@ impl Tokens {
 }
 
 /// A request extension with a name that may have a price of its own, in place of the model's.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct PricedAs(pub(crate) Arc<str>);
 
 /// What the layers need to know of a request.
@@ -58,6 +58,8 @@ pub(crate) struct Summary {
     pub(crate) is_stream: bool,
     /// Sending it twice could do something twice.
     pub(crate) is_stateful: bool,
+    /// The provider goes on with it after its response has ended.
+    pub(crate) is_background: bool,
     /// It refers to something that this host keeps, such as a file or an earlier response.
     has_stored_input: bool,
     /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
@@ -134,6 +136,7 @@ impl Summary {
             stated_output: None,
             cap: None,
             is_stream: false,
+            is_background: false,
             has_stored_input: false,
             is_perishable: false,
             is_deterministic: false,
@@ -161,7 +164,8 @@ impl Summary {
             Format::Ollama => fields.stream.raw() != "false",
             _ => fields.stream.is_true(),
         };
-        self.is_stateful = fields.is_stateful;
+        self.is_background = fields.is_background;
+        self.is_stateful = fields.is_stateful || fields.is_background;
         self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference || is_stored;
         self.is_perishable = fields.is_perishable || fields.cap == Some(0);
     }

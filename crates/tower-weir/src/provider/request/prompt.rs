@@ -86,8 +86,8 @@ impl<'a> Weigher<'a> {
 
 /// Judges by the start, which no text is like.
 fn is_base64(string: &str) -> bool {
-    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-    string.as_bytes().get(..64).is_some_and(|start| start.iter().all(is_digit))
+    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_=\r\n".contains(&byte);
+    string.len() >= 64 && string.bytes().take(1024).all(is_digit)
 }
 
 fn is_data_url(string: &str) -> bool {

@@ -86,7 +86,8 @@ fn media_cost_a_flat_amount_whatever_their_encoded_length() {
 #[test]
 fn text_that_only_begins_like_data_is_text() {
     let numbers = "1,2,".repeat(10_000);
-    for part in [r#"{"text":"data:\nDATA"}"#, r#"{"result":"DATA"}"#] {
+    for part in [r#"{"text":"data:\nDATA"}"#, r#"{"result":"DIGEST DATA"}"#] {
+        let part = part.replace("DIGEST", &"0f".repeat(32));
         assert!(with_content(&part.replace("DATA", &numbers)).sure_input > 20_000, "{part}");
     }
 }
