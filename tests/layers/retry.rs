@@ -274,3 +274,12 @@ async fn calls_that_wait_are_bounded_in_bytes_and_a_dropped_one_frees_its_place(
     assert_eq!(after(secs(60), send(&client, chat())).await.report().attempts(), 5);
     assert_eq!(sim.stats().calls, 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_attempts_opening_is_not_held() {
+    let sim = Sim::builder().instant().fault(Fault::status(503).calls(1..=1));
+    let sim = sim.fault(Fault::stall_after(0).calls(2..)).build();
+    let client = JitterRetryLayer::new().attempts(2).base_delay(ms(1)).layer(sim);
+    let opened = tokio::time::timeout(secs(1), open(&client, chat().stream())).await;
+    assert_eq!(opened.unwrap().status(), 200);
+}

@@ -240,3 +240,17 @@ async fn the_same_layer_twice_does_not_wait_for_itself() {
     assert!(send_all(&client, vec![chat(); 3]).await.iter().all(Answer::is_ok));
     assert_eq!(sim.stats().calls, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_body_tells_its_length_and_its_end() {
+    use http_body::Body as _;
+    let answer = || {
+        let body = http_body_util::Full::new(bytes::Bytes::from("{}"));
+        http::Response::new(tower_weir::Body::new(body.boxed_unsync()))
+    };
+    let client = SingleFlightLayer::new().layer(crate::mock::upstream(answer));
+    let mut body = open(&client, chat()).await.into_body();
+    assert_eq!((body.size_hint().exact(), body.is_end_stream()), (Some(2), false));
+    body.frame().await.unwrap().unwrap();
+    assert!(body.is_end_stream());
+}

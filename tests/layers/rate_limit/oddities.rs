@@ -81,3 +81,30 @@ async fn a_quota_that_is_no_longer_announced_is_forgotten() {
         assert!(answers.iter().all(|answer| answer.is_ok() && answer.took.is_zero()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_takes_an_input_as_large_as_its_burst() {
+    let bucket = limiter().tpm(1000).algorithm(tower_weir::Algorithm::TokenBucket);
+    let (client, _) = over_instant(&bucket.burst_factor(2.0));
+    let answers = send_all(&client, [stated(2001, 0), stated(2000, 0)]).await;
+    assert_eq!([answers[0].status, answers[1].status], [413, 200]);
+}
+
+#[test]
+fn a_queue_is_let_out_again_after_its_task_went_down_with_a_runtime() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    let (first, layer) = (runtime(), limiter().rpm(1));
+    let mut waiting = first.block_on(async {
+        let (client, _) = over_instant(&layer);
+        send(&client, chat()).await;
+        let mut waiting = Box::pin(send(&client, chat()));
+        abandon(secs(1), &mut waiting).await;
+        waiting
+    });
+    drop(first);
+    let answer = runtime().block_on(async { tokio::time::timeout(secs(600), &mut waiting).await });
+    assert!(answer.unwrap().is_ok());
+}

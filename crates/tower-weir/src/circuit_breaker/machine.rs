@@ -138,3 +138,64 @@ fn trips(tally: &Tally, settings: &Settings) -> bool {
     let is_down = settings.when_open == WhenOpen::Wait && tally.streak >= min_calls;
     is_down || (tally.calls >= min_calls && is_failing)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::setting::Count;
+
+    const fn secs(seconds: u64) -> Time {
+        Time::from_secs(seconds)
+    }
+
+    fn call(machine: &mut Machine, settings: &Settings, health: Health, now: Time) {
+        let ticket = machine.admit(settings, now).unwrap();
+        machine.record(settings, ticket, health, now);
+    }
+
+    fn touchy() -> Settings {
+        Settings { min_calls: Count(1), ..Settings::default() }
+    }
+
+    #[test]
+    fn a_call_from_before_the_outage_does_not_pass_for_a_probe() {
+        let (settings, mut machine) = (touchy(), Machine::new());
+        let slow = machine.admit(&settings, secs(0)).unwrap();
+        call(&mut machine, &settings, Health::Bad, secs(0));
+        machine.admit(&settings, secs(30)).unwrap();
+        machine.record(&settings, slow, Health::Good, secs(31));
+        assert_eq!(machine.state(), CircuitState::HalfOpen);
+    }
+
+    #[test]
+    fn a_probe_that_says_nothing_frees_only_its_own_place() {
+        let (settings, mut machine) = (touchy(), Machine::new());
+        call(&mut machine, &settings, Health::Bad, secs(0));
+        let [first, ..] = [(); 3].map(|()| machine.admit(&settings, secs(30)).unwrap());
+        machine.record(&settings, first, Health::Unknown, secs(30));
+        assert_eq!([(); 2].map(|()| machine.admit(&settings, secs(30)).is_ok()), [true, false]);
+    }
+
+    #[test]
+    fn a_run_of_failures_opens_a_busy_circuit_early_only_where_calls_wait() {
+        for (when_open, needed) in [(WhenOpen::Wait, 20), (WhenOpen::Refuse, 429)] {
+            let settings = Settings { when_open, ..Settings::default() };
+            let mut machine = Machine::new();
+            (0..1000).for_each(|_| call(&mut machine, &settings, Health::Good, secs(0)));
+            let opens_at = (1..).find(|_| {
+                call(&mut machine, &settings, Health::Bad, secs(0));
+                machine.state() == CircuitState::Open
+            });
+            assert_eq!(opens_at, Some(needed));
+        }
+    }
+
+    #[test]
+    fn a_circuit_can_be_forgotten_unless_it_is_open() {
+        let (settings, mut machine) = (touchy(), Machine::new());
+        call(&mut machine, &settings, Health::Good, secs(5));
+        assert_eq!(machine.idle_since(secs(6)), Some(secs(5)));
+        call(&mut machine, &settings, Health::Bad, secs(7));
+        assert_eq!([36, 37].map(|now| machine.idle_since(secs(now))), [None, Some(secs(7))]);
+    }
+}

@@ -259,3 +259,16 @@ pub(super) fn in_parts(output: u64, took: Duration) -> impl Iterator<Item = (Dur
 pub(super) fn portion(amount: u64, share: f64) -> u64 {
     ((amount as f64 * share + 1e-6) as u64).max(1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_an_output_add_up_and_spread_over_its_call() {
+        let parts = |millis| in_parts(103, Duration::from_millis(millis)).collect::<Vec<_>>();
+        let part = |(millis, amount)| (Duration::from_millis(millis), amount);
+        assert_eq!(parts(12_000), [(2000, 25), (5000, 26), (8000, 26), (11_000, 26)].map(part));
+        assert_eq!(parts(240), [part((160, 103))]);
+    }
+}

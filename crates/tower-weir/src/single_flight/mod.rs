@@ -183,3 +183,19 @@ impl fmt::Debug for SingleFlightLayer {
         f.debug_tuple("SingleFlightLayer").field(&self.settings).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tower::{Layer, ServiceExt};
+    use weir_sim::{Chat, Sim};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flight_leaves_the_table_with_its_last_caller() {
+        let layer = super::SingleFlightLayer::new();
+        let call = layer.layer(Sim::new()).oneshot(Chat::new("Hello").stream().request());
+        let response = call.await.unwrap();
+        assert_eq!(layer.flights.len(), 1);
+        drop(response);
+        assert!(layer.flights.is_empty());
+    }
+}
