@@ -96,15 +96,12 @@ fn a_queue_is_let_out_again_after_its_task_went_down_with_a_runtime() {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder.enable_time().start_paused(true).build().unwrap()
     };
-    let (first, layer) = (runtime(), limiter().rpm(1));
-    let mut waiting = first.block_on(async {
-        let (client, _) = over_instant(&layer);
+    let (client, _) = over_instant(&limiter().rpm(1));
+    let mut waiting = Box::pin(send(&client, chat()));
+    runtime().block_on(async {
         send(&client, chat()).await;
-        let mut waiting = Box::pin(send(&client, chat()));
         abandon(secs(1), &mut waiting).await;
-        waiting
     });
-    drop(first);
     let answer = runtime().block_on(async { tokio::time::timeout(secs(600), &mut waiting).await });
     assert!(answer.unwrap().is_ok());
 }
