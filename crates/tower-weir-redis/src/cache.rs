@@ -41,9 +41,14 @@ impl CacheStore for RedisStore {
         let (key, mut entry) = (self.server.keys.answer(key), BytesMut::new());
         loop {
             let part = part_of(&self.server, &key, entry.len()).await?;
+            let is_last = part.len() < PART;
+            // Most entries are one part, and need no copy.
+            if is_last && entry.is_empty() {
+                return Some(part).filter(|part| !part.is_empty());
+            }
             entry.extend_from_slice(&part);
-            if part.len() < PART {
-                return (!entry.is_empty()).then(|| entry.freeze());
+            if is_last {
+                return Some(entry.freeze());
             }
         }
     }

@@ -34,8 +34,7 @@ impl Backlog {
         body_len: usize,
         mut places: impl Iterator<Item = &'a Place>,
     ) -> bool {
-        let (needed, mut free) =
-            (OVERHEAD.saturating_add(body_len as u64), self.free.load(Relaxed));
+        let (needed, mut free) = (size_of_call(body_len), self.free.load(Relaxed));
         places.any(|place| {
             free = free.saturating_add(place.bytes);
             free >= needed
@@ -43,10 +42,14 @@ impl Backlog {
     }
 
     pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
-        let bytes = OVERHEAD.saturating_add(body_len as u64);
+        let bytes = size_of_call(body_len);
         self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;
         Some(Place { free: self.free.clone(), bytes })
     }
+}
+
+fn size_of_call(body_len: usize) -> u64 {
+    OVERHEAD.saturating_add(body_len as u64)
 }
 
 impl Drop for Place {

@@ -54,9 +54,7 @@ impl Known {
         let mut log = call.journey.log();
         (log.source, log.has_cached_parts) = (Source::Cache, true);
         drop(log);
-        let usage = Some(Usage::default());
-        let ending = Ending { usage, is_complete: true, ..Ending::bare(Verdict::Success) };
-        Some(reply_with(head, body, ending))
+        Some(reply_with(head, body, Ending::kept(Some(Usage::default()), None)))
     }
 
     /// A call for the inputs that are not known.

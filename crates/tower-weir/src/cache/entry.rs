@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, response::Parts};
 
 use crate::call::Chosen;
-use crate::provider::{Ending, Usage, Verdict, headers};
+use crate::provider::{Ending, Usage, headers};
 
 const NO_USAGE: u8 = 0;
 const REPORTED: u8 = 1;
@@ -75,8 +75,7 @@ pub(super) fn decode(mut entry: Bytes) -> Option<Entry> {
         let name = HeaderName::from_bytes(&take_field(&mut entry)?).ok()?;
         head.headers.append(name, HeaderValue::from_maybe_shared(take_field(&mut entry)?).ok()?);
     }
-    let ending = Ending { usage, model, is_complete: true, ..Ending::bare(Verdict::Success) };
-    Some(Entry { head, body: entry, ending, target })
+    Some(Entry { head, body: entry, ending: Ending::kept(usage, model), target })
 }
 
 fn text(field: &[u8]) -> Option<&str> {

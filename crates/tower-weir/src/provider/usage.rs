@@ -24,6 +24,10 @@ impl Unit {
             Self::OutputTokens => "output_tokens",
         }
     }
+
+    pub fn counts_output(self) -> bool {
+        matches!(self, Self::Tokens | Self::OutputTokens)
+    }
 }
 
 /// The tokens that a call used, with one meaning across providers.

@@ -108,8 +108,7 @@ impl Account {
     }
 
     fn counting_output(&self) -> impl Iterator<Item = &Gate> {
-        let counts_output = |unit| matches!(unit, Unit::Tokens | Unit::OutputTokens);
-        self.gates.iter().filter(move |gate| counts_output(gate.quota.unit))
+        self.gates.iter().filter(|gate| gate.quota.unit.counts_output())
     }
 
     /// The most that a call holds for its output until outputs are known.

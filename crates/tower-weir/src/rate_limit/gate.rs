@@ -65,13 +65,12 @@ impl Gate {
         };
         // A day's quota is a cap. Spreading it evenly would make every call wait for minutes.
         let is_even = algorithm == Algorithm::LeakyBucket && quota.window < DAY;
-        let has_output = matches!(quota.unit, Unit::Tokens | Unit::OutputTokens);
         let (even_flow, alarm) = (is_even.then(Pacer::default), Alarm::new(alert_at));
         Self {
             quota,
             allowed,
             burst,
-            as_generated: (has_output && matches!(counter, Counter::Sliding(_)))
+            as_generated: (quota.unit.counts_output() && matches!(counter, Counter::Sliding(_)))
                 .then(|| Counter::Sliding(Sliding::new(quota.window))),
             counter,
             began: Time::ZERO,
@@ -92,17 +91,26 @@ impl Gate {
         }
         (self.as_generated, self.began) = (old.as_generated, old.began);
         self.last_booked = old.last_booked;
-        for counter in std::iter::once(&mut self.counter).chain(&mut self.as_generated) {
-            if let Counter::Sliding(count) = counter {
-                count.window = self.quota.window;
-            }
-        }
+        let window = self.quota.window;
+        self.windows().for_each(|count| count.window = window);
+    }
+
+    /// Its counter, and then its second one, if it has that.
+    pub(super) fn counters(&mut self) -> impl Iterator<Item = &mut Counter> {
+        std::iter::once(&mut self.counter).chain(&mut self.as_generated)
+    }
+
+    /// Those of its counters that are sliding windows.
+    pub(super) fn windows(&mut self) -> impl Iterator<Item = &mut Sliding> {
+        self.counters().filter_map(|counter| match counter {
+            Counter::Sliding(count) => Some(count),
+            _ => None,
+        })
     }
 
     pub(super) fn begin_with(&mut self, amount: u64, now: Time) {
         (self.began, self.last_booked) = (now, now);
-        self.counter.add(now, amount);
-        self.as_generated.iter_mut().for_each(|counter| counter.add(now, amount));
+        self.counters().for_each(|counter| counter.add(now, amount));
     }
 
     /// When a call that weighs `call` fits beside those in flight.

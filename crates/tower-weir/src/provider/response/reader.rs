@@ -47,6 +47,11 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
+    /// The end of an answer that was kept, and is served again.
+    pub(crate) fn kept(usage: Option<Usage>, model: Option<Box<str>>) -> Self {
+        Self { usage, model, is_complete: true, ..Self::bare(Verdict::Success) }
+    }
+
     /// The end of a call that has no response to read.
     pub(crate) fn bare(verdict: Verdict) -> Self {
         Self {

@@ -192,12 +192,9 @@ impl Lane {
                 continue;
             };
             let booking = self.ticketed(member, booking, (now.there, state.ledger.peers), health);
-            state
-                .queue
-                .waiters
-                .remove(&rank)
-                .into_iter()
-                .for_each(|it| it.decide(Ok(booking.into())));
+            if let Some(waiter) = state.queue.waiters.remove(&rank) {
+                waiter.decide(Ok(booking.into()));
+            }
             booked += 1;
         }
         if claims.is_empty() {

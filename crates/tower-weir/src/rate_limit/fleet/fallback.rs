@@ -52,8 +52,7 @@ impl Fallback {
             let mut share = Account::new(limits(), &[], whole.clock);
             for gate in &mut share.gates {
                 let (unit, shapes) = (gate.quota.unit.as_str(), shapes(gate));
-                let counters = std::iter::once(&mut gate.counter).chain(&mut gate.as_generated);
-                for (counter, shape) in counters.zip(shapes) {
+                for (counter, shape) in gate.counters().zip(shapes) {
                     if let Some((.., view)) =
                         self.views.iter().find(|it| it.0 == unit && it.1 == shape)
                     {

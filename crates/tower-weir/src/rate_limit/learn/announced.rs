@@ -111,11 +111,7 @@ pub(in crate::rate_limit) fn follow(
     // Our window slides, while the provider's may have refilled or begun anew.
     if reading.remaining.is_some() && quota.window > STALE && announced.is_stale(now) {
         let lapsed = (f64::from(own.earlier) + alongside as f64 - spent as f64) as u64;
-        for counter in std::iter::once(&mut gate.counter).chain(&mut gate.as_generated) {
-            if let Counter::Sliding(count) = counter {
-                count.forget(lapsed);
-            }
-        }
+        gate.windows().for_each(|count| count.forget(lapsed));
     }
     let is_real = foreign > NOISE * quota.amount as f64 + f64::from(own.doubt);
     announced.note(quota, if is_real { foreign } else { 0.0 }, now);
