@@ -9,7 +9,7 @@ use crate::capture::Capture;
 use crate::mixed;
 
 const MANUAL: &str = include_str!("../../docs/observability.md");
-const METRICS: &str = include_str!("../../crates/tower-weir/src/telemetry/mod.rs");
+const METRICS: &str = include_str!("../../crates/tower-weir/src/support/telemetry/mod.rs");
 
 fn section(title: &str) -> &'static str {
     MANUAL.split("\n## ").find(|section| section.starts_with(title)).unwrap()

@@ -79,62 +79,46 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod backlog;
-mod batch;
+mod admission;
 mod body;
-mod budget;
-mod cache;
 mod call;
-mod circuit_breaker;
 #[cfg(feature = "client")]
 pub mod client;
-mod clock;
-mod deadline;
+mod endpoint;
 mod fleet;
-mod grpc;
-mod inspect;
-mod keyed;
-mod meter;
+mod layers;
 mod money;
 mod provider;
-mod quota;
-mod rate_limit;
-mod reply;
-mod retry;
-mod route;
-mod service;
-mod setting;
-mod single_flight;
 mod stack;
-mod store;
-mod telemetry;
-mod timeout;
+mod support;
 
-pub use batch::BatchLayer;
+pub use admission::Alert;
 pub use body::{Body, BodyError, BodyErrorKind};
-pub use budget::{BudgetLayer, BudgetSnapshot};
-pub use cache::CacheLayer;
+pub use call::reply::{Refusal, RefusalKind};
+pub use call::service::{ResponseFuture, Weir};
 pub use call::{Deadline, Outcome, Priority, Report, Scope, Source};
-pub use circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, WhenOpen};
-pub use deadline::DeadlineLayer;
 #[doc(hidden)]
 pub use fleet::seam as __fleet;
-pub use grpc::{GrpcChannel, GrpcChannelLayer};
-pub use inspect::InspectLayer;
-pub use meter::{MeterLayer, ModelSnapshot};
+pub use layers::batch::BatchLayer;
+pub use layers::budget::{BudgetLayer, BudgetSnapshot};
+pub use layers::cache::CacheLayer;
+pub use layers::circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, WhenOpen};
+pub use layers::deadline::DeadlineLayer;
+pub use layers::grpc_channel::{GrpcChannel, GrpcChannelLayer};
+pub use layers::inspect::InspectLayer;
+pub use layers::meter::{MeterLayer, ModelSnapshot};
+pub use layers::rate_limit::{
+    Algorithm, LaneSnapshot, Limits, Quota, QuotaSnapshot, RateLimitLayer,
+};
+pub use layers::retry::JitterRetryLayer;
+pub use layers::route::{RouteLayer, Target};
+pub use layers::single_flight::SingleFlightLayer;
+pub use layers::timeout::TimeoutLayer;
 pub use money::{Cost, Price, Prices};
 pub use provider::{Api, Charge, Tokens, Usage, Verdict};
-pub use quota::Alert;
-pub use rate_limit::{Algorithm, LaneSnapshot, Limits, Quota, QuotaSnapshot, RateLimitLayer};
-pub use reply::{Refusal, RefusalKind};
-pub use retry::JitterRetryLayer;
-pub use route::{RouteLayer, Target};
-pub use service::{ResponseFuture, Weir};
-pub use setting::ConfigError;
-pub use single_flight::SingleFlightLayer;
 pub use stack::{Config, Snapshot, WeirLayer};
-pub use store::{CacheStore, Identity, Lease};
-pub use timeout::TimeoutLayer;
+pub use support::setting::ConfigError;
+pub use support::store::{CacheStore, Identity, Lease};
 
 #[cfg(all(doctest, feature = "client"))]
 #[doc = include_str!("../../../README.md")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use tokio::time::Instant;
 
-use crate::setting::{Expect, FOREVER};
+use crate::support::setting::{Expect, FOREVER};
 
 /// A request extension that sets a call's place in the queue: from 1 to 10, and 10 goes first.
 ///

@@ -2,7 +2,7 @@
 
 use super::{Call, Scope};
 use crate::provider::headers;
-use crate::store::Identity;
+use crate::support::store::Identity;
 
 impl Call {
     /// The identity of a call with this head and `body`.

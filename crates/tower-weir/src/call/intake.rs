@@ -7,10 +7,10 @@ use http::HeaderName;
 use serde::Deserialize;
 
 use super::{Call, Scope};
-use crate::keyed::KeyFn;
+use crate::endpoint::KeyFn;
 use crate::provider::{Api, Tokenizer};
-use crate::setting::{Count, Header, Hook};
-use crate::store::Store;
+use crate::support::setting::{Count, Header, Hook};
+use crate::support::store::Store;
 
 #[derive(Clone, Default)]
 pub(crate) struct Intake {

@@ -6,7 +6,9 @@ mod handoff;
 mod identity;
 mod intake;
 mod journey;
+pub(crate) mod reply;
 mod report;
+pub(crate) mod service;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -24,9 +26,9 @@ pub(crate) use journey::{Chosen, Journey, Mark};
 pub use report::{Outcome, Report, Source};
 
 use crate::body::{Body, BodyError};
+use crate::call::reply::Reply;
 use crate::provider::{Format, Mask, Summary, Usage, headers};
-use crate::reply::Reply;
-use crate::store::Identity;
+use crate::support::store::Identity;
 
 pub(crate) struct Call {
     /// Empty once the call has been sent or detached, unless `keep` was set.

@@ -16,7 +16,7 @@ use super::connect::Connector;
 use super::dns::{self, Resolver};
 use super::slots::Slots;
 use super::{Client, Error, Inner};
-use crate::setting::FOREVER;
+use crate::support::setting::FOREVER;
 
 /// The most that Linux accepts as a keep-alive time.
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::error::host_and_port;
 use super::{Client, Error};
 use crate::Body;
-use crate::setting::FOREVER;
+use crate::support::setting::FOREVER;
 
 /// A `GET` that tells whether an API can be reached, and how fast. It passes no layer.
 ///

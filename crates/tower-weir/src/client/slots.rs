@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{Link, Origin};
-use crate::telemetry;
+use crate::support::telemetry;
 
 /// A connection returns to the pool a moment after its call ends. Waiting this long for it is
 /// cheaper than opening another.

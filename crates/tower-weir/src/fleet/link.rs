@@ -8,8 +8,8 @@ use tokio::task::AbortHandle;
 
 use super::seam::{Answer, Exchange, FleetStore, Health, LEASE, Phase, Scope, TICK};
 use super::{Now, Store};
-use crate::clock::Time;
-use crate::reply::{Refusal, RefusalKind};
+use crate::call::reply::{Refusal, RefusalKind};
+use crate::support::clock::Time;
 
 /// How long an idle member stays ready to tell a restarted store what it has spent. After that it
 /// does so with its next call.

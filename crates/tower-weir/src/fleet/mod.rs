@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use seam::{FleetStore, Millis};
 
-use crate::setting::{FOREVER, Hook};
+use crate::support::setting::{FOREVER, Hook};
 
 pub(crate) type Store = Hook<dyn FleetStore>;
 
@@ -33,15 +33,15 @@ pub(crate) fn duration(millis: Millis) -> Duration {
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
     pub(crate) there: Millis,
-    pub(crate) here: crate::clock::Time,
+    pub(crate) here: crate::support::clock::Time,
 }
 
 impl Now {
-    pub(crate) fn to_store(self, time: crate::clock::Time) -> Millis {
+    pub(crate) fn to_store(self, time: crate::support::clock::Time) -> Millis {
         self.there + millis(time) - millis(self.here)
     }
 
-    pub(crate) fn to_local(self, time: Millis) -> crate::clock::Time {
+    pub(crate) fn to_local(self, time: Millis) -> crate::support::clock::Time {
         duration(millis(self.here) + time - self.there)
     }
 }

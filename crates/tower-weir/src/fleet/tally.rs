@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::seam::{Counter, Millis, Reading};
 use super::{duration, millis};
-use crate::quota::{Alarm, Calendar, MAX_TRANSIT};
-use crate::setting::Share;
+use crate::admission::{Alarm, Calendar, MAX_TRANSIT};
+use crate::support::setting::Share;
 
 /// Amounts within one of this many parts of a window are kept as one, as they are in the store.
 const SLICES: f64 = 256.0;

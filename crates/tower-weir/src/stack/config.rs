@@ -4,12 +4,14 @@ use serde::Deserialize;
 
 use super::WeirLayer;
 use crate::call::Inspection;
+use crate::layers::{
+    batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, timeout,
+};
 use crate::money::Prices;
-use crate::setting::ConfigError;
+use crate::support::setting::ConfigError;
 use crate::{
     BatchLayer, BudgetLayer, CacheLayer, CircuitBreakerLayer, DeadlineLayer, InspectLayer,
     JitterRetryLayer, MeterLayer, RateLimitLayer, RouteLayer, SingleFlightLayer, TimeoutLayer,
-    batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, timeout,
 };
 
 /// The settings of a [`WeirLayer`], from any format that serde reads.

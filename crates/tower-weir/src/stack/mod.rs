@@ -6,11 +6,11 @@ pub use config::Config;
 
 use std::sync::Arc;
 
+use crate::call::service::{Chain, Fault, impl_layer};
 use crate::fleet::{self, seam::FleetStore};
-use crate::service::{Chain, Fault, impl_layer};
-use crate::setting::Hook;
-use crate::store::{CacheStore, DynStore};
-use crate::telemetry::snapshot;
+use crate::support::setting::Hook;
+use crate::support::store::{CacheStore, DynStore};
+use crate::support::telemetry::snapshot;
 use crate::{
     BatchLayer, BudgetLayer, BudgetSnapshot, CacheLayer, CircuitBreakerLayer, CircuitSnapshot,
     DeadlineLayer, InspectLayer, JitterRetryLayer, LaneSnapshot, MeterLayer, ModelSnapshot,

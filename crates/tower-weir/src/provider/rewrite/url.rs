@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use super::model;
 use crate::provider::format::{known_ending, model_in_path};
 use crate::provider::{Format, Host};
-use crate::setting::Expect;
+use crate::support::setting::Expect;
 
 const DEPLOYMENTS: &str = "/openai/deployments/";
 

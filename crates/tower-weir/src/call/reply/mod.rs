@@ -1,0 +1,202 @@
+//! A response on its way up through the layers.
+
+mod refusal;
+mod watch;
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, response::Parts};
+use tokio::time::Instant;
+
+pub use refusal::{Refusal, RefusalKind};
+pub(crate) use watch::Observer;
+use watch::Watch;
+
+use crate::body::{Body, BodyError, BodyErrorKind};
+use crate::provider::{Advice, Ending, Reader, Summary, Verdict};
+use crate::support::telemetry;
+
+/// An error's body is read ahead up to this size, and for this long, to learn its cause.
+const ERROR_BYTES: usize = 64 << 10;
+const ERROR_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long, and how much of, a stream's opening is held back unless a setting says otherwise.
+pub(crate) const OPENING_PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const OPENING_BYTES: usize = 256 << 10;
+
+pub(crate) struct Reply {
+    pub(crate) head: Parts,
+    flow: Flow,
+}
+
+enum Flow {
+    /// The body is in memory, and the call is over.
+    Whole(Bytes, Ending),
+    Watched(Box<Watch>),
+}
+
+impl Reply {
+    /// Begins to read the response to `request`.
+    pub(crate) fn new(response: Response<Body>, request: &Summary) -> Self {
+        let (head, body) = response.into_parts();
+        if let (Some(refusal), Some(bytes)) = (head.extensions.get::<Refusal>(), body.in_memory()) {
+            let ending = Ending::bare(refusal.verdict());
+            return Self::whole(head, bytes.clone(), ending);
+        }
+        let mut reader = Reader::new(&head, request);
+        if let Some(bytes) = body.in_memory() {
+            let ending = reader.read_whole(bytes);
+            if !ending.is_truncated {
+                return Self::whole(head, bytes.clone(), ending);
+            }
+            reader = Reader::new(&head, request);
+        }
+        // A foreign layer has wrapped its body, and it is still not the provider's response.
+        if let Some(refusal) = head.extensions.get::<Refusal>() {
+            reader.overrule(refusal.verdict());
+        }
+        Self { head, flow: Flow::Watched(Box::new(Watch::new(body, reader))) }
+    }
+
+    pub(crate) fn whole(head: Parts, body: Bytes, ending: Ending) -> Self {
+        Self { head, flow: Flow::Whole(body, ending) }
+    }
+
+    pub(crate) fn refuse(refusal: Refusal, is_grpc: bool) -> Self {
+        let code = refusal.kind().as_str();
+        match refusal.kind() {
+            // Its message is the inner error's text, which may quote anything.
+            RefusalKind::SharedCallFailed => tracing::info!(code, "a shared call failed"),
+            _ => tracing::info!(code, "{refusal}"),
+        }
+        telemetry::REFUSALS.add(&[("code", code)], 1);
+        let ending = Ending::bare(refusal.verdict());
+        let (head, body) = refusal.into_response(is_grpc).into_parts();
+        Self::whole(head, body.in_memory().cloned().unwrap_or_default(), ending)
+    }
+
+    pub(crate) fn refusal(&self) -> Option<RefusalKind> {
+        self.head.extensions.get::<Refusal>().map(Refusal::kind)
+    }
+
+    /// The verdict so far.
+    pub(crate) fn judgement(&self) -> (Verdict, Advice) {
+        let ending = match &self.flow {
+            Flow::Whole(_, ending) => ending,
+            Flow::Watched(watch) => match &watch.ending {
+                Some(ending) => ending,
+                None => return watch.reader.judgement(),
+            },
+        };
+        (ending.verdict, ending.advice)
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.judgement().0
+    }
+
+    /// The body and the ending, if the call is over and the body is in memory.
+    pub(crate) fn as_whole(&self) -> Option<(&Bytes, &Ending)> {
+        match &self.flow {
+            Flow::Whole(body, ending) => Some((body, ending)),
+            Flow::Watched(_) => None,
+        }
+    }
+
+    /// True if a stream has carried content, which has been paid for.
+    pub(crate) fn has_content(&self) -> bool {
+        match &self.flow {
+            Flow::Whole(_, ending) => ending.has_content,
+            Flow::Watched(watch) => watch.reader.has_content(),
+        }
+    }
+
+    /// True if the provider kept silent for too long, before its headers or after.
+    pub(crate) fn is_timeout(&self) -> bool {
+        let is_idle = |error: &BodyError| error.kind() == BodyErrorKind::IdleTimeout;
+        self.refusal() == Some(RefusalKind::Timeout)
+            || matches!(&self.flow, Flow::Watched(watch) if watch.error().is_some_and(is_idle))
+    }
+
+    /// Calls `end` when the call is over, which may be now, or when the body is dropped.
+    pub(crate) fn on_end(&mut self, end: impl FnOnce(&Ending) + Send + 'static) {
+        struct Once<F>(Option<F>);
+
+        impl<F: FnOnce(&Ending) + Send> Observer for Once<F> {
+            fn end(&mut self, ending: &Ending) {
+                if let Some(end) = self.0.take() {
+                    end(ending);
+                }
+            }
+        }
+
+        match &mut self.flow {
+            Flow::Whole(_, ending) => end(ending),
+            Flow::Watched(watch) => watch.observe(Box::new(Once(Some(end)))),
+        }
+    }
+
+    pub(crate) fn observe(&mut self, mut observer: impl Observer + 'static) {
+        match &mut self.flow {
+            Flow::Whole(body, ending) => {
+                observer.data(body);
+                observer.end(ending);
+                observer.close();
+            }
+            Flow::Watched(watch) => watch.observe(Box::new(observer)),
+        }
+    }
+
+    /// Wraps what is still to come of the body. All observers see the errors that `wrap` adds.
+    pub(crate) fn guard(&mut self, wrap: impl FnOnce(Body) -> Body) {
+        if let Flow::Watched(watch) = &mut self.flow {
+            watch.source = wrap(std::mem::take(&mut watch.source));
+        }
+    }
+
+    /// True for an error whose body may say more than its status, and has not been read.
+    pub(crate) fn has_unread_error(&self) -> bool {
+        matches!(&self.flow, Flow::Watched(watch) if watch.reader.is_error())
+    }
+
+    pub(crate) async fn read_error(&mut self) {
+        self.read_ahead(ERROR_PATIENCE, |watch| watch.ahead.len() < ERROR_BYTES).await;
+        if let Flow::Watched(watch) = &mut self.flow {
+            watch.reader.judge_error();
+        }
+    }
+
+    /// Reads ahead, within bounds, until the response shows content or fails. The time counts
+    /// from when a layer first held it.
+    pub(crate) async fn hold_opening(&mut self, patience: Duration, limit: usize) {
+        let Flow::Watched(watch) = &mut self.flow else { return };
+        let patience =
+            patience.saturating_sub(watch.held_at.get_or_insert_with(Instant::now).elapsed());
+        self.read_ahead(patience, |watch| watch.reader.is_opening() && watch.ahead.len() < limit)
+            .await;
+    }
+
+    /// Reads ahead, within bounds, until the body ends. Then [`Self::as_whole`] has it.
+    pub(crate) async fn buffer(&mut self, patience: Duration, limit: usize) {
+        self.read_ahead(patience, |watch| watch.ahead.len() <= limit).await;
+    }
+
+    async fn read_ahead(&mut self, patience: Duration, wants_more: impl Fn(&Watch) -> bool) {
+        let Flow::Watched(watch) = &mut self.flow else { return };
+        let reading = poll_fn(|cx| watch.poll_ahead(cx, &wants_more));
+        _ = tokio::time::timeout(patience, reading).await;
+        if let (true, Some(ending)) = (watch.is_all_ahead(), watch.ending.clone()) {
+            self.flow = Flow::Whole(std::mem::take(&mut watch.ahead).into_bytes(), ending);
+        }
+    }
+
+    pub(crate) fn into_response(self) -> Response<Body> {
+        let body = match self.flow {
+            Flow::Whole(bytes, _) => bytes.into(),
+            Flow::Watched(watch) => Body::stream(*watch),
+        };
+        Response::from_parts(self.head, body)
+    }
+}

@@ -1,0 +1,178 @@
+//! Sending a batch as one call, and sharing out what comes back.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, join_all, select};
+use http::header::{CONTENT_LENGTH, ETAG};
+use http::response::Parts;
+
+use super::Settings;
+use super::member::{self, Failure, Member, News, Share};
+use super::turn::Turn;
+use crate::call::reply::{RefusalKind, Reply};
+use crate::call::{Account, Call, Journey, Source};
+use crate::provider::{Ending, Portion, Summary, Tokens, Usage, Vectors, Verdict};
+use crate::support::setting::FOREVER;
+use crate::support::telemetry;
+
+/// Sends the calls of those members who are still there.
+pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
+    members.retain(|member| !member.caller.is_closed());
+    if members.len() > 1 {
+        let callers: Vec<_> = members.iter().map(|member| member.caller.clone()).collect();
+        let sending = AssertUnwindSafe(send(members, turn, settings)).catch_unwind();
+        let sending = sending.map(drop).boxed().shared();
+        callers.iter().for_each(|caller| _ = caller.send(News::Launched(sending.clone())));
+    } else if let Some(only) = members.pop() {
+        only.give(Share::Alone(turn));
+    }
+}
+
+async fn send(members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
+    let mut call = merge(&members);
+    let journeys: Vec<_> = members.iter().map(|member| member.call.journey.clone()).collect();
+    let on_attempt = || journeys.iter().for_each(|journey| _ = journey.send());
+    let next = members[0].next.clone();
+    let result = member::send(&mut call, &*next, turn, on_attempt).await;
+    let journey = call.journey.clone();
+    drop(call);
+    // In a task, or else each piece of the body would wake every caller.
+    tokio::spawn(receive(members, result, journey, settings));
+}
+
+async fn receive(
+    members: Vec<Member>,
+    mut result: Result<Reply, Failure>,
+    journey: Arc<Journey>,
+    settings: Settings,
+) {
+    if let Ok(reply) = &mut result {
+        let deserted = pin!(join_all(members.iter().map(|member| member.caller.closed())));
+        let read = pin!(reply.buffer(FOREVER, settings.max_response_bytes.as_usize()));
+        if let Either::Right(_) = select(read, deserted).await {
+            return;
+        }
+    }
+    share_out(members, result, &journey, settings);
+}
+
+fn share_out(
+    mut members: Vec<Member>,
+    result: Result<Reply, Failure>,
+    journey: &Journey,
+    settings: Settings,
+) {
+    let queued = journey.log().queued;
+    members.iter().for_each(|member| member.call.journey.log().queued += queued);
+    let give = |member: Member, share| {
+        member.call.journey.follow(journey, Source::Provider);
+        member.give(share);
+    };
+    let reply = match result {
+        Ok(reply) => reply,
+        Err((error, refusal)) => {
+            let mut error = Some(error);
+            for member in members.into_iter().filter(|member| !member.caller.is_closed()) {
+                give(member, Share::Failed(error.take(), refusal.clone()));
+            }
+            return;
+        }
+    };
+    let count = members.iter().map(|member| member.inputs.each.len()).sum();
+    match (Sequel::of(&reply, count), reply.as_whole()) {
+        (Sequel::Split(vectors), Some((_, ending))) => {
+            telemetry::BATCHED.add(&[], members.len() as u64);
+            let portions = portions(&members);
+            let mut each = vectors.each.iter();
+            for (member, portion) in members.into_iter().zip(&portions) {
+                let body = vectors.body_with(each.by_ref().take(member.inputs.each.len()), portion);
+                let usage = ending.usage.map(|usage| portion.of_usage(usage));
+                let ending = Ending { usage, ..ending.clone() };
+                give(member, Share::Reply(reply_with(reply.head.clone(), body, ending)));
+            }
+        }
+        (Sequel::Tell, Some((body, ending))) => {
+            let copy = || Reply::whole(reply.head.clone(), body.clone(), ending.clone());
+            members.into_iter().for_each(|member| give(member, Share::Reply(copy())));
+        }
+        (Sequel::Halve, _) => {
+            let second = members.split_off(members.len() / 2);
+            launch(members, None, settings);
+            launch(second, None, settings);
+        }
+        _ => members.into_iter().for_each(|member| member.give(Share::Alone(None))),
+    }
+}
+
+/// The first member's call, with the inputs of all.
+fn merge(members: &[Member]) -> Call {
+    let (first, callers) = (&members[0], || members.iter().map(|member| &member.call));
+    let mut head = first.call.head.clone();
+    if callers().any(|caller| caller.head.extensions.get::<Tokens>().is_some()) {
+        head.extensions.insert(Tokens::new(members.iter().map(Member::tokens).sum(), 0));
+    }
+    let body = first.inputs.body_with(members.iter().flat_map(|member| &member.inputs.each));
+    let mut call = first.call.derive(head, body);
+    call.stand_for(callers());
+    call.waited += first.due.elapsed();
+    let payers = callers().zip(portions(members));
+    let payers = payers.filter_map(|(caller, part)| Some((caller.account.clone()?, part)));
+    call.account = Some(Arc::new(Joint(payers.collect())));
+    call
+}
+
+fn portions(members: &[Member]) -> Vec<Portion> {
+    Portion::by_weight(members.iter().map(Member::tokens))
+}
+
+/// What follows from the response to a merged call.
+enum Sequel {
+    /// Each gets its own vectors.
+    Split(Vectors),
+    /// Each would have met the same failure.
+    Tell,
+    /// One input is bad, or all are too many. Halving finds out in few calls.
+    Halve,
+    /// There is no telling whom it concerns, so each goes as it would have without this layer.
+    Disband,
+}
+
+impl Sequel {
+    fn of(reply: &Reply, inputs: usize) -> Self {
+        match (reply.verdict(), reply.refusal(), reply.head.status.as_u16()) {
+            (Verdict::Success, ..) => vectors_in(reply, inputs).map_or(Self::Disband, Self::Split),
+            (_, Some(RefusalKind::TooLarge | RefusalKind::RateLimited), _) => Self::Halve,
+            (_, None, 413) | (Verdict::CallerError, _, 200 | 400 | 422) => Self::Halve,
+            // Some servers fail on an input that is too long, and a quota may be too small for all.
+            (Verdict::Refused | Verdict::QuotaExhausted, ..) | (_, _, 500) => Self::Disband,
+            _ => Self::Tell,
+        }
+    }
+}
+
+pub(super) fn vectors_in(reply: &Reply, inputs: usize) -> Option<Vectors> {
+    Vectors::read(reply.as_whole().filter(|_| reply.head.status == 200)?.0, inputs)
+}
+
+/// The reply that has `head`, but for what describes another body.
+pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, ending: Ending) -> Reply {
+    head.headers.remove(ETAG);
+    if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
+        *length = body.len().into();
+    }
+    Reply::whole(head, body.into(), ending)
+}
+
+/// Has each member pay its portion of every attempt.
+struct Joint(Vec<(Arc<dyn Account>, Portion)>);
+
+impl Account for Joint {
+    fn pay(&self, request: &Summary, answered_as: Option<&str>, usage: Usage) {
+        for (account, portion) in &self.0 {
+            account.pay(request, answered_as, portion.of_usage(usage));
+        }
+    }
+}

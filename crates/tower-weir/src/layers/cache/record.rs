@@ -1,0 +1,76 @@
+//! Keeping an answer as it passes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::entry;
+use crate::body::Joined;
+use crate::call::reply::{Observer, Reply};
+use crate::call::{Journey, Recorder};
+use crate::provider::{Ending, Verdict};
+use crate::support::store::{Key, Lease, Store};
+
+pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Recorder {
+    let lease = lease.map(Arc::new);
+    Arc::new(move |journey: &Journey, reply: &mut Reply| {
+        let log = journey.log();
+        if reply.verdict() != Verdict::Success || log.is_fallback || log.has_cached_parts {
+            return;
+        }
+        let head = entry::encode_head(log.target.as_ref(), &reply.head.headers);
+        drop(log);
+        reply.observe(Recording {
+            head,
+            body: Some(Joined::default()),
+            kept: None,
+            store: store.clone(),
+            key,
+            lease: lease.clone(),
+        });
+    })
+}
+
+struct Recording {
+    head: Vec<u8>,
+    /// `None` once it is known that this answer will not be kept.
+    body: Option<Joined>,
+    /// How the call ended, and how much of the body was kept then.
+    kept: Option<(Ending, usize)>,
+    store: Arc<Store>,
+    key: Key,
+    lease: Option<Arc<Lease>>,
+}
+
+impl Recording {
+    fn keep(&mut self, ending: &Ending) {
+        let (Some(body), lease) = (&self.body, self.lease.take()) else { return };
+        self.store.put(self.key, entry::encode(ending, &self.head, body.as_slice()), lease);
+        self.kept = Some((ending.clone(), body.len()));
+    }
+}
+
+impl Observer for Recording {
+    fn data(&mut self, data: &Bytes) {
+        match &mut self.body {
+            Some(body) if body.len() + data.len() <= self.store.max_entry_bytes => {
+                body.push_within(data.clone(), self.store.max_entry_bytes);
+            }
+            _ => (self.body, self.lease) = (None, None),
+        }
+    }
+
+    /// Some callers hang up at a stream's terminal event, so this cannot wait for the close.
+    fn end(&mut self, ending: &Ending) {
+        self.body.take_if(|_| !ending.is_complete);
+        self.keep(ending);
+    }
+
+    fn close(&mut self) {
+        if let Some((ending, len)) = self.kept.take()
+            && self.body.as_ref().is_some_and(|body| body.len() > len)
+        {
+            self.keep(&ending);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The layer as a user builds it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use super::limiter::Limiter;
+use super::limits::{Algorithm, Limits, Quota, limit_setters};
+use super::settings::{Pool, Reserve, Settings};
+use super::snapshot::LaneSnapshot;
+use crate::admission::{Alert, DailyReset};
+use crate::call::Priority;
+use crate::fleet::Store;
+use crate::fleet::seam::FleetStore;
+use crate::provider::Charge;
+use crate::support::setting::{Count, Factor, Header, Hook, Share, Wait, setters};
+
+/// Lets calls out as fast as the quotas of requests and tokens allow, and queues the rest.
+///
+/// Each host and model is a *lane* with quotas of its own. A call is booked by an estimate, which
+/// its reported usage then corrects. Unlike a limiter that reserves `max_tokens`, this one learns
+/// how long answers really are, and so can use nearly all of a quota.
+///
+/// What you do not set is learned from the provider's quota headers, or else from its 429s. A
+/// limit that you set is a ceiling. A 429 pauses the whole lane, but is not retried here.
+///
+/// It belongs inside all other layers but the timeout, so that it counts what really leaves.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let provider = weir_sim::Sim::builder().rpm(2).instant().build();
+/// # let request = || weir_sim::Chat::new("Hello").request();
+/// use tower::{Layer, ServiceExt};
+/// use tower_weir::RateLimitLayer;
+///
+/// let client = RateLimitLayer::new().rpm(2).tpm(200_000).layer(provider);
+/// let start = tokio::time::Instant::now();
+/// for _ in 0..3 {
+///     assert_eq!(client.clone().oneshot(request()).await?.status(), 200);
+/// }
+/// assert_eq!(start.elapsed().as_secs(), 60);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RateLimitLayer {
+    pub(super) limiter: Arc<Limiter>,
+}
+
+impl RateLimitLayer {
+    /// A layer for calls to a provider, with no limits but those that it learns.
+    pub fn new() -> Self {
+        Self::from_settings(Settings::default())
+    }
+
+    /// A layer for calls to your own service, with a lane for each key.
+    ///
+    /// It refuses at once unless you set [`max_wait`](Self::max_wait), and learns no limits. Make
+    /// the key from something that you have authenticated, or callers can invent fresh quotas.
+    ///
+    /// A JSON body is read before the call is judged, up to
+    /// [`max_body_bytes`](crate::InspectLayer::max_body_bytes).
+    ///
+    /// ```
+    /// use http::request::Parts;
+    /// use tower_weir::RateLimitLayer;
+    ///
+    /// #[derive(Clone)]
+    /// struct Tenant(String);
+    ///
+    /// fn tenant_of(head: &Parts) -> String {
+    ///     head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    /// }
+    ///
+    /// let layer = RateLimitLayer::inbound(tenant_of).rpm(60);
+    /// ```
+    pub fn inbound(key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        Self::new().key(key).max_wait(Duration::ZERO).with(|settings| settings.is_inbound = true)
+    }
+
+    limit_setters!();
+
+    /// Sets the limits of one model, or of each that begins like a name with a `*`.
+    ///
+    /// What they leave out is as for the other lanes.
+    ///
+    /// ```
+    /// use tower_weir::{Charge, Limits, RateLimitLayer};
+    ///
+    /// let layer = RateLimitLayer::new()
+    ///     .rpm(500)
+    ///     .model("gpt-4.1", Limits::new().tpm(30_000))
+    ///     .model("google/gemini-*", Limits::new().charge(Charge::Input));
+    /// ```
+    pub fn model(self, model: impl Into<String>, limits: Limits) -> Self {
+        self.with(|settings| _ = settings.models.0.insert(model.into(), limits))
+    }
+
+    /// Gives several models one lane, with these limits. Their names may end in a `*`.
+    #[track_caller]
+    pub fn pool(self, models: impl IntoIterator<Item: Into<String>>, limits: Limits) -> Self {
+        let models: Vec<_> = models.into_iter().map(Into::into).collect();
+        assert!(!models.is_empty(), "a pool must name at least one model");
+        self.with(|settings| settings.pools.push(Pool { models, ..Pool::of(limits) }))
+    }
+
+    setters! {
+        /// Sets limits across all lanes, beside those of each.
+        global(limits: Limits);
+        /// Gives each credential its own lanes, for callers who bring their own keys.
+        per_credential(on: bool);
+        /// The longest that an attempt waits. Zero refuses at once.
+        ///
+        /// By default a call is refused only if its lane is shut for over 5 minutes.
+        max_wait(wait: Duration) as Wait;
+        /// The most calls that wait in a lane. The default is 100,000.
+        ///
+        /// When it is full, the last of the lowest priority makes way for a higher one.
+        max_queue(calls: u64) as Count;
+        /// The memory that waiting requests may take, in all lanes. The default is 2 GiB.
+        max_queue_bytes(bytes: u64) as Count;
+        /// How many lanes are kept. Any more share one. The default is 10,000.
+        max_lanes(lanes: u64) as Count;
+    }
+
+    /// Reads a call's [`Priority`] from this header, unless it has the extension.
+    pub fn priority_header(self, name: HeaderName) -> Self {
+        self.with(|settings| settings.priority_header = Some(Header(name)))
+    }
+
+    /// Keeps a share of each quota for calls of this priority or higher.
+    #[track_caller]
+    pub fn reserve(self, share: f64, priority: Priority) -> Self {
+        let share = Share::of("reserve", share);
+        self.with(|settings| settings.reserve = Some(Reserve { share, priority }))
+    }
+
+    /// Gives each key its own lane, in place of each host and model. No model's limits apply.
+    pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
+    }
+
+    /// Warns when the use of a quota rises past each of these shares, at most once in a window.
+    #[track_caller]
+    pub fn alert_at(self, shares: impl IntoIterator<Item = f64>) -> Self {
+        let shares = Share::all_of("alert_at", shares);
+        self.with(|settings| settings.alert_at = shares)
+    }
+
+    /// Calls `on_alert` with each of those warnings. It should return quickly.
+    pub fn on_alert(self, on_alert: impl Fn(&Alert) + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.on_alert = Some(Hook(Arc::new(on_alert))))
+    }
+
+    /// Shares the limits with every process that has the same `store`, which comes from the
+    /// `tower-weir-redis` crate.
+    pub fn store(self, store: impl FleetStore) -> Self {
+        self.with(|settings| settings.store = Some(Hook(Arc::new(store))))
+    }
+
+    /// Replaces the limits of each lane while running. What has been spent still counts.
+    pub fn set_limits(&self, limits: Limits) {
+        self.limiter.configure(|tables| tables.general = limits);
+    }
+
+    /// Replaces the limits of a model, or of the pool that it is in, while running.
+    pub fn set_model_limits(&self, model: &str, limits: Limits) {
+        let pool = self.limiter.pools.get(Some(model)).cloned().flatten();
+        let name = pool.unwrap_or_else(|| model.into());
+        self.limiter.configure(|tables| _ = tables.models.0.insert(name, limits));
+    }
+
+    /// Replaces the limits across all lanes while running.
+    pub fn set_global_limits(&self, limits: Limits) {
+        let common = &self.limiter.common;
+        common.global.configure(limits, common.clock.now());
+    }
+
+    /// Every lane as it is now, in the order of their names, and then the global limits.
+    pub fn snapshot(&self) -> Vec<LaneSnapshot> {
+        self.limiter.snapshot().map(|(_, lane)| lane).collect()
+    }
+
+    pub(crate) fn from_settings(settings: Settings) -> Self {
+        Self { limiter: Arc::new(Limiter::new(settings)) }
+    }
+
+    pub(crate) fn or_store(self, store: &Store) -> Self {
+        match self.limiter.common.settings.store {
+            Some(_) => self,
+            None => self.with(|settings| settings.store = Some(store.clone())),
+        }
+    }
+
+    fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.limiter.common.settings.clone();
+        change(&mut settings);
+        Self::from_settings(settings)
+    }
+}
+
+impl Default for RateLimitLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for RateLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimitLayer").field(&self.limiter.common.settings).finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! The `[limit]` table.
+
+use serde::Deserialize;
+
+use super::limits::{Algorithm, Limits, limit_table};
+use crate::admission::OnAlert;
+use crate::call::Priority;
+use crate::endpoint::KeyFn;
+use crate::fleet::Store;
+use crate::support::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
+
+limit_table! {
+    pub(crate) struct Settings {
+        pub(super) models: ByModel<Limits>,
+        pub(super) pools: Vec<Pool>,
+        pub(super) global: Limits,
+        pub(super) per_credential: bool,
+        pub(super) max_wait: Option<Wait>,
+        pub(super) max_queue: Option<Count>,
+        pub(super) max_queue_bytes: Option<Count>,
+        pub(super) max_lanes: Option<Count>,
+        pub(super) priority_header: Option<Header>,
+        pub(super) reserve: Option<Reserve>,
+        pub(super) alert_at: Vec<Share>,
+        #[serde(skip)]
+        pub(super) on_alert: Option<OnAlert>,
+        #[serde(skip)]
+        pub(super) key: Option<KeyFn>,
+        #[serde(skip)]
+        pub(super) store: Option<Store>,
+        /// The service below is the user's own, so there is nothing to learn from its answers.
+        #[serde(skip)]
+        pub(super) is_inbound: bool,
+    }
+}
+
+limit_table! {
+    pub(super) struct Pool {
+        pub(super) models: Vec<String>,
+    }
+}
+
+/// A share of each quota that only calls of this priority or higher may use.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reserve {
+    pub(super) share: Share,
+    pub(super) priority: Priority,
+}
+
+impl Settings {
+    /// The thresholds on this process's own count. In a fleet, they are on the shared one.
+    pub(super) fn own_alerts(&self) -> &[Share] {
+        if self.store.is_some() { &[] } else { &self.alert_at }
+    }
+
+    /// The share of each quota that a call may use.
+    pub(super) fn share_for(&self, priority: Priority) -> f64 {
+        let reserve = self.reserve.filter(|reserve| priority < reserve.priority);
+        1.0 - reserve.map_or(0.0, |reserve| reserve.share.0)
+    }
+
+    /// Finds keys that contradict each other.
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let (none, general) = (Limits::new(), self.or(&Limits::new()));
+        let models = self.models.0.iter();
+        let tables = models
+            .map(|(name, limits)| (format!("limit.models.{name:?}"), limits.clone(), &general))
+            .chain(self.pools.iter().map(|pool| ("limit.pools".into(), pool.or(&none), &general)))
+            .chain([("limit".into(), general.clone(), &none)])
+            .chain([("limit.global".into(), self.global.clone(), &none)]);
+        for (table, own, general) in tables {
+            let is_bucket = own.or(general).algorithm == Some(Algorithm::TokenBucket);
+            if own.burst_factor.is_some() && !is_bucket {
+                let problem = "needs `algorithm = \"token-bucket\"`";
+                return Err(ConfigError::new(format!("{table}.burst_factor"), problem));
+            }
+        }
+        if self.pools.iter().any(|pool| pool.models.is_empty()) {
+            return Err(ConfigError::new("limit.pools.models", "must name at least one model"));
+        }
+        let mut named: Vec<_> = self.models.0.keys().collect();
+        for model in self.pools.iter().flat_map(|pool| &pool.models) {
+            if named.contains(&model) {
+                let problem = format!("names {model:?}, which already has limits elsewhere");
+                return Err(ConfigError::new("limit.pools.models", problem));
+            }
+            named.push(model);
+        }
+        Ok(())
+    }
+}
+
+/// The limits in force, which can change while running.
+#[derive(Debug)]
+pub(super) struct Tables {
+    pub(super) general: Limits,
+    /// By the name of a model, or of a pool.
+    pub(super) models: ByModel<Limits>,
+}
+
+impl Tables {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let mut models = settings.models.clone();
+        models.0.extend(settings.pools.iter().map(|pool| (pool.name(), pool.or(&Limits::new()))));
+        Self { general: settings.or(&Limits::new()), models }
+    }
+
+    pub(super) fn limits_of(&self, model: Option<&str>) -> Limits {
+        self.models.get(model).unwrap_or(&self.general).or(&self.general)
+    }
+}
+
+impl Pool {
+    pub(super) fn name(&self) -> String {
+        format!("({})", self.models.join(","))
+    }
+}

@@ -1,0 +1,211 @@
+//! Trying a failed call again.
+
+mod policy;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower::retry::budget::{Budget as _, TpsBudget};
+
+use crate::call::Call;
+use crate::call::reply::{RefusalKind, Reply};
+use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::endpoint::{DEFAULT_KEYS, Idle, Keyed};
+use crate::provider::Verdict;
+use crate::support::backlog::Backlog;
+use crate::support::clock::{Clock, Time};
+use crate::support::setting::{Count, Factor, Span, Wait, setters};
+use crate::support::telemetry;
+pub(crate) use policy::Settings;
+use policy::{Cause, Setback, Tries};
+
+/// Tries a failed call again, with exponential backoff and full jitter.
+///
+/// It retries 408, 429, 500, 502, 503, 504, 529, transport errors, and failures behind a 200 that
+/// come before any content. It obeys the provider's hints, and leaves alone what no wait cures,
+/// such as a billing error. When it gives up, the caller gets the provider's last response.
+///
+/// A call with side effects is retried only if it was surely not processed. gRPC calls and bodies
+/// that are not in memory pass through.
+///
+/// It belongs outside the circuit breaker and the limiter, so that each attempt passes both.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let fault = weir_sim::Fault::status(503).calls(1..=2);
+/// # let flaky_client = weir_sim::Sim::builder().fault(fault).build();
+/// # let request = weir_sim::Chat::new("Hello").request();
+/// use tower::{Layer, ServiceExt};
+/// use tower_weir::JitterRetryLayer;
+///
+/// let client = JitterRetryLayer::new().attempts(3).layer(flaky_client);
+/// assert_eq!(client.oneshot(request).await?.status(), 200);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct JitterRetryLayer {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    settings: Settings,
+    /// For each host and model, so that one's outage leaves the others their retries.
+    budgets: Keyed<TpsBudget>,
+    backlog: Backlog,
+    clock: Clock,
+}
+
+/// How long a call earns retries for.
+const BUDGET_WINDOW: Duration = Duration::from_secs(60);
+/// Retries a second that need not be earned, so that light traffic never runs short.
+const FREE_RETRIES: u32 = 2;
+
+impl JitterRetryLayer {
+    /// A layer with the default settings.
+    pub fn new() -> Self {
+        Self::from_settings(Settings::default())
+    }
+
+    setters! {
+        /// The most attempts in all. The default is 5, and 1 turns retries off.
+        attempts(attempts: u64) as Count;
+        /// The most attempts that may time out, since each may be billed. The default is 2.
+        timeout_attempts(attempts: u64) as Count;
+        /// The longest first delay, which then doubles. The default is 1 s.
+        base_delay(delay: Duration) as Span;
+        /// Where the doubling stops, and the longest hint that is waited for. The default is 60 s.
+        max_delay(delay: Duration) as Span;
+        /// The retries that each call earns for its host and model. The default is 0.2.
+        ///
+        /// They last a minute, and 120 a minute are free. A throttled call spends none. A share is
+        /// rounded up to one in a whole number of calls.
+        retry_ratio(retries: f64) as Factor;
+        /// How long a response may be held back, to see whether it fails before any content.
+        ///
+        /// The default is 5 s, and zero turns it off.
+        hold_opening(time: Duration) as Wait;
+        /// How much of a response may be held back. The default is 256 KiB.
+        max_opening_bytes(bytes: u64) as Count;
+        /// The memory that requests may take while they wait to be retried. The default is 2 GiB.
+        max_queue_bytes(bytes: u64) as Count;
+    }
+
+    pub(crate) fn from_settings(settings: Settings) -> Self {
+        let (budgets, backlog) = (Keyed::new(DEFAULT_KEYS), Backlog::new(settings.max_queue_bytes));
+        Self { shared: Arc::new(Shared { settings, budgets, backlog, clock: Clock::start() }) }
+    }
+
+    fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.shared.settings.clone();
+        change(&mut settings);
+        Self::from_settings(settings)
+    }
+}
+
+impl_layer!(JitterRetryLayer);
+
+impl Middleware for JitterRetryLayer {
+    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        let Shared { settings, backlog, .. } = &*self.shared;
+        if call.body().is_none() || settings.attempts.0 == 1 {
+            return next.call(call).await;
+        }
+        call.keep = true;
+        let budget = self.shared.budget_of(call);
+        budget.deposit();
+        let mut tries = Tries::default();
+        let mut last: Option<Box<Result<Reply, E>>> = None;
+        loop {
+            let mark = call.journey.mark();
+            let mut result = next.call(call).await;
+            let setback = match &mut result {
+                Ok(reply) if is_outranked(reply) => return last.map_or(result, |last| *last),
+                Ok(reply) => {
+                    if self.shared.holds(reply, call, &tries) {
+                        let (time, bytes) = (settings.hold_opening, settings.max_opening_bytes);
+                        Box::pin(reply.hold_opening(time.get(), bytes.as_usize())).await;
+                    }
+                    Setback::of(reply)
+                }
+                Err(_) => Some(Setback::transport(call.journey.is_sent_since(mark))),
+            };
+            let Some(setback) = setback else { return result };
+            let Some(delay) = self.shared.delay(call, setback, &mut tries, &budget) else {
+                return result;
+            };
+            let Some(_place) = backlog.enter(call.body_len()) else { return result };
+
+            let cause = setback.cause.as_str();
+            tracing::info!(cause, attempt = tries.failed, ?delay, "retrying");
+            telemetry::RETRIES.add(&[("cause", cause)], 1);
+            // A response that is still open holds a connection and a slot.
+            let is_closed = result.as_ref().map_or(true, |reply| reply.as_whole().is_some());
+            last = Some(Box::new(result)).filter(|_| is_closed);
+            Box::pin(tokio::time::sleep(delay)).await;
+        }
+    }
+}
+
+/// True for a refusal that tells the caller less than the provider's last failure would.
+fn is_outranked(reply: &Reply) -> bool {
+    reply.verdict() == Verdict::Refused && reply.refusal() != Some(RefusalKind::BudgetExceeded)
+}
+
+impl Shared {
+    fn budget_of(&self, call: &Call) -> Arc<TpsBudget> {
+        // Below a thousandth, the budget's integers would overflow.
+        let earned = self.settings.retry_ratio.0.max(0.001) as f32;
+        let make = |_: &str| TpsBudget::new(BUDGET_WINDOW, FREE_RETRIES, earned);
+        self.budgets.get(call.summary().host_and_model(), || self.clock.now(), make)
+    }
+
+    fn holds(&self, reply: &Reply, call: &Call, tries: &Tries) -> bool {
+        reply.as_whole().is_none()
+            && !self.settings.hold_opening.0.is_zero()
+            && !call.summary().is_stateful
+            && !tries.is_last(&self.settings)
+    }
+
+    fn delay(
+        &self,
+        call: &Call,
+        setback: Setback,
+        tries: &mut Tries,
+        budget: &TpsBudget,
+    ) -> Option<Duration> {
+        let left = call.deadline().map(|deadline| deadline.duration_since(Instant::now()));
+        let is_stateful = call.summary().is_stateful;
+        let delay = tries.backoff(&self.settings, setback, is_stateful, left, fastrand::f64())?;
+        // A call that has somewhere else to go does not sit out a throttle.
+        let is_throttled = setback.cause == Cause::Throttled;
+        if is_throttled && call.max_wait.is_some_and(|max_wait| delay > max_wait) {
+            return None;
+        }
+        let is_free = is_throttled || call.journey.log().is_sheltered;
+        (is_free || budget.withdraw()).then_some(delay)
+    }
+}
+
+/// A budget does not tell when it was used, so it is forgotten only to make room.
+impl Idle for TpsBudget {
+    fn idle_since(&self, now: Time) -> Option<Time> {
+        Some(now)
+    }
+}
+
+impl Default for JitterRetryLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for JitterRetryLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JitterRetryLayer").field(&self.shared.settings).finish()
+    }
+}

@@ -1,0 +1,173 @@
+//! Which failures are tried again, and after how long.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::call::reply::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
+use crate::provider::{Advice, Verdict};
+use crate::support::backlog;
+use crate::support::setting::{Count, Factor, Span, Wait};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub(super) attempts: Count,
+    pub(super) timeout_attempts: Count,
+    pub(super) base_delay: Span,
+    pub(super) max_delay: Span,
+    pub(super) retry_ratio: Factor,
+    pub(super) hold_opening: Wait,
+    pub(super) max_opening_bytes: Count,
+    pub(super) max_queue_bytes: Count,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            attempts: Count(5),
+            timeout_attempts: Count(2),
+            base_delay: Span::secs(1),
+            max_delay: Span::secs(60),
+            retry_ratio: Factor(0.2),
+            hold_opening: Wait(OPENING_PATIENCE),
+            max_opening_bytes: Count(OPENING_BYTES as u64),
+            max_queue_bytes: backlog::DEFAULT_BYTES,
+        }
+    }
+}
+
+/// A failure that another attempt could cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Setback {
+    pub(super) cause: Cause,
+    /// The provider surely did nothing with the request.
+    is_unprocessed: bool,
+    hint: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Throttled,
+    Failed,
+    Timeout,
+    Transport,
+}
+
+impl Cause {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::Failed => "failed",
+            Self::Timeout => "timeout",
+            Self::Transport => "transport",
+        }
+    }
+}
+
+impl Setback {
+    pub(super) fn transport(is_sent: bool) -> Self {
+        Self { cause: Cause::Transport, is_unprocessed: !is_sent, hint: None }
+    }
+
+    pub(super) fn of(reply: &Reply) -> Option<Self> {
+        let (verdict, Advice { wait: hint, should_retry, .. }) = reply.judgement();
+        let status = reply.head.status.as_u16();
+        let is_final = reply.has_content()
+            || reply.refusal().is_some_and(|kind| kind != RefusalKind::Timeout)
+            || should_retry == Some(false);
+        let cause = match verdict {
+            _ if is_final => return None,
+            Verdict::Failed if reply.is_timeout() => Cause::Timeout,
+            Verdict::Throttled => Cause::Throttled,
+            Verdict::Failed if matches!(status, 200 | 408 | 500 | 502..=504 | 529) => Cause::Failed,
+            Verdict::Failed | Verdict::CallerError if should_retry == Some(true) => Cause::Failed,
+            _ => return None,
+        };
+        let is_unprocessed = matches!(status, 429 | 529) || should_retry == Some(true);
+        Some(Self { cause, is_unprocessed, hint })
+    }
+}
+
+/// The attempts that one call has made.
+#[derive(Default)]
+pub(super) struct Tries {
+    pub(super) failed: u64,
+    timed_out: u64,
+}
+
+impl Tries {
+    pub(super) fn is_last(&self, settings: &Settings) -> bool {
+        self.failed + 1 >= settings.attempts.0
+    }
+
+    /// Counts a failed attempt, and gives the wait until the next, if there is to be one.
+    ///
+    /// `left` is the time until the deadline, and `jitter` is a random number from 0 to 1.
+    pub(super) fn backoff(
+        &mut self,
+        settings: &Settings,
+        setback: Setback,
+        is_stateful: bool,
+        left: Option<Duration>,
+        jitter: f64,
+    ) -> Option<Duration> {
+        let doublings = self.failed.min(31) as u32;
+        self.failed += 1;
+        self.timed_out += u64::from(setback.cause == Cause::Timeout);
+        let (floor, longest) = (setback.hint.unwrap_or_default(), settings.max_delay.get());
+        let is_over = self.failed >= settings.attempts.0
+            || self.timed_out >= settings.timeout_attempts.0
+            || (is_stateful && !setback.is_unprocessed)
+            || floor > longest
+            || left.is_some_and(|left| left <= floor);
+        if is_over {
+            return None;
+        }
+        let spread = settings.base_delay.get().saturating_mul(1 << doublings).min(longest);
+        // Half of what is left, so that the attempt has the other half.
+        let spread = left.map_or(spread, |left| spread.min((left - floor) / 2));
+        Some(floor + spread.mul_f64(jitter))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn secs(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+    }
+
+    fn hinted(seconds: u64) -> Setback {
+        Setback { cause: Cause::Throttled, is_unprocessed: true, hint: Some(secs(seconds)) }
+    }
+
+    #[test]
+    fn the_spread_doubles_up_to_the_longest_delay() {
+        let (settings, mut tries) =
+            (Settings { attempts: Count(9), ..Settings::default() }, Tries::default());
+        let waits = std::iter::from_fn(|| {
+            tries.backoff(&settings, Setback::transport(true), false, None, 1.0)
+        });
+        assert_eq!(waits.collect::<Vec<_>>(), [1, 2, 4, 8, 16, 32, 60, 60].map(secs));
+    }
+
+    #[test]
+    fn a_hint_is_a_floor_unless_it_is_too_long() {
+        let wait = |hint, left: Option<u64>, jitter| {
+            Tries::default().backoff(
+                &Settings::default(),
+                hinted(hint),
+                false,
+                left.map(secs),
+                jitter,
+            )
+        };
+        assert_eq!(wait(60, None, 0.0), Some(secs(60)));
+        assert_eq!(wait(60, None, 1.0), Some(secs(61)));
+        assert_eq!(wait(61, None, 0.0), None);
+        assert_eq!(wait(10, Some(10), 0.0), None);
+        assert_eq!(wait(10, Some(11), 1.0), Some(Duration::from_millis(10_500)));
+    }
+}

@@ -1,0 +1,194 @@
+//! One of the places that a route can send a call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http::request::Parts;
+use serde::{Deserialize, Deserializer};
+
+use crate::call::Call;
+use crate::call::reply::Reply;
+use crate::provider::{ApiKey, BaseUrl, Destination};
+use crate::support::setting::{ConfigError, Count, Expect, Hook, Wait, setters};
+
+/// Long enough to sit out a burst, and short enough that a person is still waiting.
+const MAX_WAIT: Wait = Wait(Duration::from_secs(10));
+
+type Condition = dyn Fn(&Parts, &[u8]) -> bool + Send + Sync;
+
+/// A model that a [`RouteLayer`](crate::RouteLayer) can send a call to.
+///
+/// It must speak the format of the request, as nothing is translated.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Target {
+    pub(super) destination: Destination,
+    pub(super) name: Name,
+    pub(super) max_wait: Wait,
+    max_input_tokens: Option<Count>,
+    condition: Option<Hook<Condition>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    model: Name,
+    name: Option<Name>,
+    base_url: Option<BaseUrl>,
+    api_key_env: Option<String>,
+    max_input_tokens: Option<Count>,
+    max_wait: Option<Wait>,
+}
+
+impl Target {
+    /// This model, at the request's own host and with its own credential.
+    #[track_caller]
+    pub fn new(model: impl AsRef<str>) -> Self {
+        Self::of(Name::of("model", model.as_ref()))
+    }
+
+    /// Sends the call to this URL, written as that provider's SDK takes it, such as
+    /// `https://api.openai.com/v1` or `https://api.anthropic.com`.
+    ///
+    /// Another host gets no credential but that of [`api_key`](Self::api_key).
+    #[track_caller]
+    pub fn base_url(mut self, url: impl AsRef<str>) -> Self {
+        self.destination.base_url = BaseUrl::parse(url.as_ref().trim());
+        assert!(self.destination.base_url.is_some(), "`base_url` must be {}", BaseUrl::VALID);
+        self
+    }
+
+    /// Sends this key in place of the caller's credential.
+    #[track_caller]
+    pub fn api_key(mut self, key: impl AsRef<str>) -> Self {
+        self.destination.api_key = ApiKey::parse(key.as_ref());
+        assert!(self.destination.api_key.is_some(), "`api_key` must be one line of text");
+        self
+    }
+
+    /// Reads the key from this environment variable, now. It is an error if that holds none.
+    pub fn api_key_env(self, variable: &str) -> Result<Self, ConfigError> {
+        self.key_from(variable, "api_key_env")
+    }
+
+    /// What responses call this target. The default is its model.
+    ///
+    /// A [price](crate::Prices) under this very name is the target's own, in place of its model's.
+    #[track_caller]
+    pub fn name(self, name: impl AsRef<str>) -> Self {
+        Self { name: Name::of("name", name.as_ref()), ..self }
+    }
+
+    setters! {
+        /// Takes only calls whose input is estimated at no more than this.
+        max_input_tokens(tokens: u64) as Count;
+        /// How long a call may wait for this target's quota if there is another to try.
+        ///
+        /// The default is 10 s.
+        max_wait(time: Duration) as Wait;
+    }
+
+    /// Takes only calls whose head and body meet `condition`, which may be asked more than once.
+    ///
+    /// The cache, single flight and batches keep apart the calls that it tells apart, unless a layer
+    /// of another crate stands between them and the route. Then give such calls different
+    /// [`Scope`](crate::Scope)s.
+    pub fn when(self, condition: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self { condition: Some(Hook(Arc::new(condition))), ..self }
+    }
+
+    /// `key` is where the target stands in the configuration.
+    pub(super) fn from_settings(settings: Settings, key: &str) -> Result<Self, ConfigError> {
+        let mut target = Self::of(settings.model);
+        target.destination.base_url = settings.base_url;
+        target.name = settings.name.unwrap_or(target.name);
+        target.max_wait = settings.max_wait.unwrap_or(target.max_wait);
+        target.max_input_tokens = settings.max_input_tokens;
+        match settings.api_key_env {
+            Some(variable) => target.key_from(&variable, &format!("{key}.api_key_env")),
+            None => Ok(target),
+        }
+    }
+
+    fn of(model: Name) -> Self {
+        Self {
+            destination: Destination { model: model.text.clone(), base_url: None, api_key: None },
+            name: model,
+            max_wait: MAX_WAIT,
+            max_input_tokens: None,
+            condition: None,
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn key_from(self, variable: &str, key: &str) -> Result<Self, ConfigError> {
+        let Some(api_key) = std::env::var(variable).ok().and_then(|key| ApiKey::parse(&key)) else {
+            // What does not look like a variable may be the secret itself.
+            let is_name = variable.bytes().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+            let shown = if is_name { format!(" {variable}") } else { String::new() };
+            let problem = format!("names an environment variable{shown} that is not set to a key");
+            return Err(ConfigError::new(key, problem));
+        };
+        Ok(self.with(|target| target.destination.api_key = Some(api_key)))
+    }
+
+    pub(super) fn has_condition(&self) -> bool {
+        self.max_input_tokens.is_some() || self.condition.is_some()
+    }
+
+    pub(super) fn takes(&self, call: &Call, body: &Bytes) -> bool {
+        let request = call.summary();
+        self.max_input_tokens.is_none_or(|most| request.input <= most.0)
+            && !(request.is_bound_to_host() && self.destination.is_abroad(&call.head))
+            && self.condition.as_ref().is_none_or(|condition| condition.0(&call.head, body))
+    }
+
+    /// True if `reply` finds fault with something that the target chose, and the caller did not.
+    pub(super) fn is_to_blame_for(&self, reply: &Reply, call: &Call) -> bool {
+        let (destination, request) = (&self.destination, call.summary());
+        let status = reply.head.status.as_u16();
+        if status == 404 {
+            // What is missing may also be something that the call refers to.
+            let is_renamed = request.model() != Some(&*destination.model);
+            return destination.base_url.is_some() || (is_renamed && !request.is_bound_to_host());
+        }
+        let is_denied = matches!(status, 401 | 403) || reply.judgement().1.is_key_invalid;
+        is_denied && destination.is_anonymous(&call.head)
+    }
+}
+
+/// A name that can stand in a header.
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub(super) text: Arc<str>,
+    pub(super) header: HeaderValue,
+}
+
+impl Name {
+    const VALID: &str = "a name on one line, such as \"gpt-4.1\"";
+
+    fn parse(text: &str) -> Option<Self> {
+        let header = HeaderValue::from_str(text).ok().filter(|header| !header.is_empty())?;
+        Some(Self { text: text.into(), header })
+    }
+
+    #[track_caller]
+    fn of(key: &str, text: &str) -> Self {
+        let Some(name) = Self::parse(text.trim()) else {
+            panic!("`{key}` must be {}, not {text:?}", Self::VALID)
+        };
+        name
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Expect { valid: Self::VALID, parse: Self::parse }.read(from)
+    }
+}

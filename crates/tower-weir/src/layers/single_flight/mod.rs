@@ -1,0 +1,201 @@
+//! One upstream call for all who ask the same thing at the same time.
+
+mod flight;
+mod tape;
+mod wakers;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::{Arc, Weak};
+
+use dashmap::Entry;
+use http::Response;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::body::Body;
+use crate::call::reply::{Refusal, Reply};
+use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::call::{Call, Reuse, Source};
+use crate::provider::Verdict;
+use crate::support::clock::before;
+use crate::support::setting::{Count, setters};
+use crate::support::store::Identity;
+use flight::{Attempt, Flight, Landing, Seat, Table};
+
+/// Lets identical concurrent calls share one upstream call, streams included.
+///
+/// A caller that joins late gets the stream from its start. Any caller may leave, and the upstream
+/// call is dropped when the last one does. Each keeps its own deadline, and a refusal by a layer
+/// below is not shared.
+///
+/// Calls with side effects, gRPC calls, and requests with `Cache-Control: no-cache` or `no-store`
+/// pass through.
+///
+/// It belongs inside the cache and outside the retries.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let provider = weir_sim::Sim::new();
+/// # let request = || weir_sim::Chat::new("Hello").request();
+/// use tower::{Layer, ServiceExt};
+/// use tower_weir::SingleFlightLayer;
+///
+/// let client = SingleFlightLayer::new().layer(provider.clone());
+/// tokio::try_join!(client.clone().oneshot(request()), client.oneshot(request()))?;
+/// assert_eq!(provider.requests().len(), 1);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct SingleFlightLayer {
+    settings: Settings,
+    flights: Arc<Table>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    max_buffer_bytes: Count,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { max_buffer_bytes: Count(32 << 20) }
+    }
+}
+
+impl SingleFlightLayer {
+    /// A layer with the default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// How much of a stream is kept for callers that are behind. The default is 32 MiB.
+        ///
+        /// Nobody joins a stream that has grown past it, and a reader that falls further behind
+        /// gets [`BodyErrorKind::Lagged`](crate::BodyErrorKind::Lagged).
+        max_buffer_bytes(bytes: u64) as Count;
+    }
+
+    pub(crate) fn from_settings(settings: Settings) -> Self {
+        Self { settings, flights: Arc::default() }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        Self::from_settings(self.settings)
+    }
+
+    /// A seat on the flight for `identity`, which is started if none is boarding. `None` if that
+    /// flight is this very call, as when a stack has this layer twice.
+    fn board<E: Fault>(&self, identity: Identity, call: &mut Call, next: &Next<E>) -> Option<Seat> {
+        let mut departed = Weak::new();
+        loop {
+            // A flight must be neither locked nor dropped while the table is locked.
+            let found = match self.flights.entry(identity) {
+                Entry::Occupied(entry) if !entry.get().ptr_eq(&departed) => entry.get().clone(),
+                entry => {
+                    let (journey, table) = (call.journey.clone(), self.flights.clone());
+                    let limit = self.settings.max_buffer_bytes.as_usize();
+                    let attempt = attempt(call.detach(), next.clone());
+                    let flight = Arc::new(Flight::new(attempt, journey, identity, table, limit));
+                    entry.insert(Arc::downgrade(&flight));
+                    return Some(Seat::new(flight, true));
+                }
+            };
+            match found.upgrade() {
+                Some(flight) if Arc::ptr_eq(&flight.journey, &call.journey) => return None,
+                Some(flight) if flight.is_boarding() => {
+                    flight.journey.join(call.priority(), call.deadline());
+                    return Some(Seat::new(flight, false));
+                }
+                _ => departed = found,
+            }
+        }
+    }
+}
+
+impl_layer!(SingleFlightLayer);
+
+impl Middleware for SingleFlightLayer {
+    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        let is_shareable = call.reuse() == Reuse::Any && !call.summary().is_stateful;
+        let Some(identity) = is_shareable.then(|| call.identity()).flatten() else {
+            return next.call(call).await;
+        };
+        let deadline = call.deadline();
+        loop {
+            let Some(seat) = self.board(identity, call, next) else { return next.call(call).await };
+            let joined = (!seat.is_first).then(Instant::now);
+            let Some(landing) = before(deadline, poll_fn(|cx| seat.poll_landing(cx))).await else {
+                return Ok(Reply::refuse(Refusal::deadline(), false));
+            };
+            if joined.is_some() && !matches!(landing, Landing::Diverted) {
+                call.journey.follow(&seat.flight.journey, Source::Flight);
+            }
+            let reply = match landing {
+                Landing::Reply(reply) => reply,
+                Landing::Stream(head) => {
+                    Reply::new(Response::from_parts(head, Body::stream(seat)), call.summary())
+                }
+                Landing::Failed(error, refusal) => match error.map(|error| error.downcast()) {
+                    Some(Ok(error)) => return Err(*error),
+                    _ => Reply::refuse(refusal, false),
+                },
+                Landing::Diverted => match joined {
+                    Some(joined) => {
+                        call.waited += joined.elapsed();
+                        continue;
+                    }
+                    None => {
+                        Reply::refuse(Refusal::shared_failure(&"a shared call panicked"), false)
+                    }
+                },
+            };
+            // After a failure, a layer above may try again.
+            call.recorder.take_if(|_| reply.verdict() == Verdict::Success);
+            return Ok(reply);
+        }
+    }
+}
+
+/// The upstream call, which outlives any one caller.
+fn attempt<E: Fault>(mut call: Call, next: Next<E>) -> Attempt {
+    Box::pin(async move {
+        let recorder = call.recorder.take();
+        let mut reply = next.call(&mut call).await.map_err(|error| {
+            let refusal = Refusal::shared_failure(&error);
+            (Box::new(error) as _, refusal)
+        })?;
+        if let Some(recorder) = recorder {
+            recorder(&call.journey, &mut reply);
+        }
+        Ok(reply)
+    })
+}
+
+impl fmt::Debug for SingleFlightLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SingleFlightLayer").field(&self.settings).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tower::{Layer, ServiceExt};
+    use weir_sim::{Chat, Sim};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flight_leaves_the_table_with_its_last_caller() {
+        let layer = super::SingleFlightLayer::new();
+        let call = layer.layer(Sim::new()).oneshot(Chat::new("Hello").stream().request());
+        let response = call.await.unwrap();
+        assert_eq!(layer.flights.len(), 1);
+        drop(response);
+        assert!(layer.flights.is_empty());
+    }
+}

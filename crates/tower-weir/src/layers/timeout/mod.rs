@@ -1,0 +1,122 @@
+//! Limits on the time of one attempt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+use serde::Deserialize;
+
+use crate::call::Call;
+use crate::call::reply::{Refusal, RefusalKind, Reply};
+use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::support::setting::{ByModel, Span, setters};
+
+/// Gives up on an attempt when the provider keeps silent, before its headers or between frames.
+///
+/// Unlike tower's timeout it also watches the body, and it answers with a 504 and leaves the error
+/// type alone. A body that stalls ends in a [`BodyError`](crate::BodyError).
+///
+/// It belongs innermost, so that waiting for quota does not count as the provider's slowness.
+/// [`DeadlineLayer`](crate::DeadlineLayer) limits the whole call.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let hanging_client = weir_sim::Sim::builder().fault(weir_sim::Fault::hang()).build();
+/// # let request = weir_sim::Chat::new("Hello").request();
+/// use std::time::Duration;
+/// use tower::{Layer, ServiceExt};
+/// use tower_weir::TimeoutLayer;
+///
+/// let timeout = TimeoutLayer::new()
+///     .response(Duration::from_secs(90))
+///     .model_response("o3*", Duration::from_secs(900));
+/// assert_eq!(timeout.layer(hanging_client).oneshot(request).await?.status(), 504);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TimeoutLayer {
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    response: Span,
+    idle: Span,
+    /// For the deadline layer, which shares this table of the configuration.
+    pub(crate) total: Option<Span>,
+    models: ByModel<ModelSettings>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModelSettings {
+    response: Option<Span>,
+    idle: Option<Span>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let models = ByModel::default();
+        Self { response: Span::secs(600), idle: Span::secs(300), total: None, models }
+    }
+}
+
+impl TimeoutLayer {
+    /// A layer with the default timeouts.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// The longest wait for the headers. The default is 10 minutes.
+        response(timeout: Duration) as Span;
+        /// The longest wait for the next frame of the body. The default is 5 minutes.
+        idle(timeout: Duration) as Span;
+    }
+
+    /// [`response`](Self::response) for one model, or for all that begin like a name with a `*`.
+    #[track_caller]
+    pub fn model_response(self, model: impl Into<String>, timeout: Duration) -> Self {
+        let timeout = Some(Span::of("response", timeout));
+        self.with(|settings| settings.models.0.entry(model.into()).or_default().response = timeout)
+    }
+
+    /// [`idle`](Self::idle) for one model, or for all that begin like a name with a `*`.
+    #[track_caller]
+    pub fn model_idle(self, model: impl Into<String>, timeout: Duration) -> Self {
+        let timeout = Some(Span::of("idle", timeout));
+        self.with(|settings| settings.models.0.entry(model.into()).or_default().idle = timeout)
+    }
+
+    pub(crate) fn from_settings(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings) }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+impl_layer!(TimeoutLayer);
+
+impl Middleware for TimeoutLayer {
+    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        let own = self.settings.models.get(call.summary().model()).copied().unwrap_or_default();
+        let response = own.response.unwrap_or(self.settings.response).get();
+        let idle = own.idle.unwrap_or(self.settings.idle).get();
+
+        let Ok(result) = tokio::time::timeout(response, next.call(call)).await else {
+            let message =
+                format!("no response within the timeout of {}", format_duration(response));
+            return Ok(Reply::refuse(Refusal::new(RefusalKind::Timeout, message), call.is_grpc()));
+        };
+        let mut reply = result?;
+        reply.guard(|body| body.with_idle_timeout(idle));
+        Ok(reply)
+    }
+}

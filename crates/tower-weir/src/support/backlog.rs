@@ -1,0 +1,59 @@
+//! A bound on the memory of requests that wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::support::setting::Count;
+
+pub(crate) const DEFAULT_BYTES: Count = Count(2 << 30);
+
+/// What a waiting call costs beside its body. This bounds the number of calls too.
+const OVERHEAD: u64 = 2048;
+
+#[derive(Debug)]
+pub(crate) struct Backlog {
+    free: Arc<AtomicU64>,
+    pub(crate) max_bytes: u64,
+}
+
+/// Room for one call, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Place {
+    free: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Backlog {
+    pub(crate) fn new(Count(max_bytes): Count) -> Self {
+        Self { free: Arc::new(max_bytes.into()), max_bytes }
+    }
+
+    /// True if a call would fit once these have left.
+    pub(crate) fn could_take<'a>(
+        &self,
+        body_len: usize,
+        mut places: impl Iterator<Item = &'a Place>,
+    ) -> bool {
+        let (needed, mut free) = (size_of_call(body_len), self.free.load(Relaxed));
+        places.any(|place| {
+            free = free.saturating_add(place.bytes);
+            free >= needed
+        })
+    }
+
+    pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
+        let bytes = size_of_call(body_len);
+        self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;
+        Some(Place { free: self.free.clone(), bytes })
+    }
+}
+
+fn size_of_call(body_len: usize) -> u64 {
+    OVERHEAD.saturating_add(body_len as u64)
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.free.fetch_add(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,7 @@
+//! General tools that the rest of the crate builds on. None of them knows what a call is.
+
+pub(crate) mod backlog;
+pub(crate) mod clock;
+pub(crate) mod setting;
+pub(crate) mod store;
+pub(crate) mod telemetry;

@@ -1,0 +1,186 @@
+//! Where cached answers are kept: in memory, or in a store of the user's.
+
+mod identity;
+mod shared;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::support::backlog::Backlog;
+use crate::support::clock::{Clock, Time};
+use crate::support::setting::Count;
+pub use identity::Identity;
+pub(crate) use shared::DynStore;
+pub use shared::{CacheStore, Lease};
+
+/// What an entry costs in memory beside its value.
+const OVERHEAD: u64 = 160;
+
+/// A sweep visits every entry, so even the shortest life gets no more than one in this time.
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A store that denies a lease at once is asked no more often than this.
+const LEASE_EVERY: Duration = Duration::from_millis(10);
+
+pub(crate) struct Store {
+    /// How long a value is fresh.
+    pub(crate) ttl: Duration,
+    /// How long a value is of any use.
+    life: Duration,
+    /// No larger value is kept.
+    pub(crate) max_entry_bytes: usize,
+    memory: Cache<Identity, (Time, Bytes), ByLength>,
+    /// In seconds.
+    next_sweep: AtomicU64,
+    shared: Option<Shared>,
+    clock: Clock,
+}
+
+/// A store of the user's, which may be slow or dead.
+pub(crate) struct Shared {
+    store: Arc<dyn DynStore>,
+    /// For each operation.
+    timeout: Duration,
+    /// The values that are on their way there.
+    writes: Backlog,
+}
+
+impl Shared {
+    pub(crate) fn new(store: Arc<dyn DynStore>, timeout: Duration, max_bytes: Count) -> Self {
+        Self { store, timeout, writes: Backlog::new(max_bytes) }
+    }
+}
+
+/// Where a value belongs.
+#[derive(Clone, Copy)]
+pub(crate) struct Key {
+    pub(crate) identity: Identity,
+    /// Other processes may have credentials of their own below the layers. So a value is shared
+    /// with them only if the identity says who asked.
+    pub(crate) names_its_caller: bool,
+}
+
+pub(crate) struct Found {
+    pub(crate) age: Duration,
+    pub(crate) value: Bytes,
+}
+
+#[derive(Clone, Default)]
+struct ByLength;
+
+impl Weighter<Identity, (Time, Bytes)> for ByLength {
+    fn weight(&self, _: &Identity, (_, value): &(Time, Bytes)) -> u64 {
+        value.len() as u64 + OVERHEAD
+    }
+}
+
+impl Store {
+    pub(crate) fn new(
+        ttl: Duration,
+        stale_for: Duration,
+        (max_bytes, max_entry_bytes): (u64, u64),
+        shared: Option<Shared>,
+    ) -> Self {
+        // An entry must fit in one shard, with room to spare.
+        let shards = (max_bytes / max_entry_bytes.saturating_add(max_entry_bytes / 4)).clamp(1, 64);
+        let options = OptionsBuilder::new()
+            .shards(1 << shards.ilog2())
+            .weight_capacity(max_bytes)
+            .estimated_items_capacity((max_bytes / 4096).clamp(64, 1 << 16) as usize)
+            .build()
+            .expect("the capacities are given");
+        Self {
+            ttl,
+            life: ttl + stale_for,
+            max_entry_bytes: max_entry_bytes.try_into().unwrap_or(usize::MAX),
+            memory: Cache::with_options(options, ByLength, Default::default(), Default::default()),
+            next_sweep: 0.into(),
+            shared,
+            clock: Clock::start(),
+        }
+    }
+
+    /// The value under `key`, which may be stale.
+    pub(crate) async fn get(&self, key: Key) -> Option<Found> {
+        let mut found = (self.memory.get(&key.identity))
+            .map(|(stored, value)| Found { age: self.clock.now().saturating_sub(stored), value });
+        if let Some(shared) = self.shared_for(key)
+            && !found.as_ref().is_some_and(|found| self.is_fresh(found))
+        {
+            found = Box::pin(self.fetch(shared, key.identity)).await.or(found);
+        }
+        found.filter(|found| found.age < self.life)
+    }
+
+    async fn fetch(&self, shared: &Shared, identity: Identity) -> Option<Found> {
+        let entry = timeout(shared.timeout, shared.store.get(identity)).await.ok()??;
+        let (stored, value) = shared::unseal(identity, entry)?;
+        Some(Found { age: self.clock.unix(self.clock.now()).saturating_sub(stored), value })
+    }
+
+    pub(crate) fn is_fresh(&self, found: &Found) -> bool {
+        found.age < self.ttl
+    }
+
+    /// Waits until this process may fetch the value, or until another has done so.
+    pub(crate) async fn lease(&self, key: Key) -> Result<Option<Lease>, Found> {
+        let Some(shared) = self.shared_for(key) else { return Ok(None) };
+        loop {
+            let again = Instant::now() + LEASE_EVERY;
+            let Ok(lease) = timeout(shared.timeout, shared.store.lease(key.identity)).await else {
+                return Ok(None);
+            };
+            match self.get(key).await.filter(|found| self.is_fresh(found)) {
+                Some(found) => return Err(found),
+                None if lease.is_some() => return Ok(lease),
+                None => sleep_until(again).await,
+            }
+        }
+    }
+
+    /// `value` must own no more memory than its length. `lease` is kept until all can see it.
+    pub(crate) fn put(self: &Arc<Self>, key: Key, value: Bytes, lease: Option<Arc<Lease>>) {
+        let now = self.clock.now();
+        self.sweep(now);
+        // Until the shared store has the value, this process finds it in memory.
+        let shared = self.shared_for(key).map(|shared| (shared, value.clone()));
+        self.memory.insert(key.identity, (now, value));
+        let Some((shared, value)) = shared else { return };
+        let (Some(place), Ok(runtime)) =
+            (shared.writes.enter(value.len()), tokio::runtime::Handle::try_current())
+        else {
+            return;
+        };
+        let (this, store, patience) = (self.clone(), shared.store.clone(), shared.timeout);
+        runtime.spawn(async move {
+            let entry = shared::seal(key.identity, this.clock.unix(now), &value);
+            if timeout(patience, store.put(key.identity, entry, this.life)).await.is_ok() {
+                this.memory.remove_if(&key.identity, |(_, kept)| kept.as_ptr() == value.as_ptr());
+            }
+            drop((lease, place));
+        });
+    }
+
+    /// The cache evicts by use alone, and would keep dead values at the cost of new ones.
+    fn sweep(&self, now: Time) {
+        let after = || (now + SWEEP_EVERY.max(self.life / 2)).as_secs();
+        let take_turn = |next| (next <= now.as_secs()).then(after);
+        if self.next_sweep.try_update(Relaxed, Relaxed, take_turn).is_ok() {
+            self.memory.retain(|_, (stored, _)| now < *stored + self.life);
+        }
+    }
+
+    /// True if other processes see the value under `key` too.
+    pub(crate) fn is_shared(&self, key: Key) -> bool {
+        self.shared_for(key).is_some()
+    }
+
+    fn shared_for(&self, key: Key) -> Option<&Shared> {
+        self.shared.as_ref().filter(|_| key.names_its_caller)
+    }
+}
