@@ -20,7 +20,7 @@ pub struct Case {
     pub target: (f64, f64),
 }
 
-const BASE: Case = Case {
+pub const CONFIGURED: Case = Case {
     name: "200,000 TPM, configured",
     limits: &[(Unit::Tokens, 200_000)],
     is_configured: true,
@@ -32,57 +32,83 @@ const BASE: Case = Case {
     target: (98.0, 0.05),
 };
 
-const LEARNED: Case = Case {
+pub const LEARNED: Case = Case {
     name: "Nothing configured, quota headers",
     is_configured: false,
     target: (96.0, 0.2),
-    ..BASE
+    ..CONFIGURED
 };
 
+pub const UNTOLD: Case = Case {
+    name: "Nothing configured, no headers",
+    provider: |provider| provider.quota_headers(false).retry_after(false),
+    target: (85.0, 3.0),
+    ..LEARNED
+};
+
+pub const UNSEEN_CLIENT: Case = Case {
+    name: "The same, an unseen client takes 40%",
+    unseen: 0.4,
+    target: (90.0, 2.0),
+    ..LEARNED
+};
+
+pub const SMALL_QUOTA: Case = Case {
+    name: "30,000 TPM, configured",
+    limits: &[(Unit::Tokens, 30_000)],
+    target: (93.0, 0.1),
+    ..CONFIGURED
+};
+
+pub const INPUT_BINDS: Case = Case {
+    name: "Separate quotas, input binds",
+    limits: &[(Unit::InputTokens, 200_000), (Unit::OutputTokens, 80_000)],
+    target: (95.0, 0.1),
+    ..CONFIGURED
+};
+
+pub const OUTPUT_BINDS: Case = Case {
+    name: "Separate quotas, output binds",
+    limits: &[(Unit::InputTokens, 450_000), (Unit::OutputTokens, 40_000)],
+    target: (95.0, 0.1),
+    ..CONFIGURED
+};
+
+pub const CAP_CHARGED: Case =
+    Case { name: "The cap charged up front", charges_cap: true, target: (95.0, 0.1), ..CONFIGURED };
+
+pub const BY_THE_SECOND: Case = Case {
+    name: "600 RPM, enforced as 10 a second",
+    limits: &[(Unit::Requests, 600)],
+    provider: |provider| provider.rpm_by_the_second(true),
+    grace: 60,
+    target: (95.0, 0.1),
+    ..CONFIGURED
+};
+
+pub const LONG_OUTPUTS: Case =
+    Case { name: "Outputs five times as long", outputs: [5, 5], target: (92.0, 0.1), ..CONFIGURED };
+
+pub const GROWING_OUTPUTS: Case = Case {
+    name: "Outputs grow fivefold halfway",
+    outputs: [1, 5],
+    target: (95.0, 1.0),
+    ..CONFIGURED
+};
+
+/// In the order of the table in `docs/performance.md`.
 pub const CASES: &[Case] = &[
-    BASE,
-    Case {
-        name: "30,000 TPM, configured",
-        limits: &[(Unit::Tokens, 30_000)],
-        target: (93.0, 0.1),
-        ..BASE
-    },
-    Case {
-        name: "Separate quotas, input binds",
-        limits: &[(Unit::InputTokens, 200_000), (Unit::OutputTokens, 80_000)],
-        target: (95.0, 0.1),
-        ..BASE
-    },
-    Case {
-        name: "Separate quotas, output binds",
-        limits: &[(Unit::InputTokens, 450_000), (Unit::OutputTokens, 40_000)],
-        target: (95.0, 0.1),
-        ..BASE
-    },
-    Case { name: "The cap charged up front", charges_cap: true, target: (95.0, 0.1), ..BASE },
-    Case {
-        name: "600 RPM, enforced as 10 a second",
-        limits: &[(Unit::Requests, 600)],
-        provider: |provider| provider.rpm_by_the_second(true),
-        grace: 60,
-        target: (95.0, 0.1),
-        ..BASE
-    },
+    CONFIGURED,
+    SMALL_QUOTA,
+    INPUT_BINDS,
+    OUTPUT_BINDS,
+    CAP_CHARGED,
+    BY_THE_SECOND,
     LEARNED,
-    Case {
-        name: "The same, an unseen client takes 40%",
-        unseen: 0.4,
-        target: (90.0, 2.0),
-        ..LEARNED
-    },
-    Case {
-        name: "Nothing configured, no headers",
-        provider: |provider| provider.quota_headers(false).retry_after(false),
-        target: (85.0, 3.0),
-        ..LEARNED
-    },
-    Case { name: "Outputs five times as long", outputs: [5, 5], target: (92.0, 0.1), ..BASE },
-    Case { name: "Outputs grow fivefold halfway", outputs: [1, 5], target: (95.0, 1.0), ..BASE },
+    UNSEEN_CLIENT,
+    UNTOLD,
+    LONG_OUTPUTS,
+    GROWING_OUTPUTS,
 ];
 
 impl Case {

@@ -3,7 +3,11 @@
 mod case;
 mod chart;
 mod client;
+#[cfg(test)]
+mod pinned;
 pub mod run;
+#[cfg(test)]
+mod synthetic;
 
 use std::path::PathBuf;
 
@@ -13,7 +17,7 @@ use weir_sim::{Algorithm, Workload, read_trace};
 
 use case::{CASES, Case};
 use client::Client;
-use run::{Score, run};
+use run::{Load, Provider, Score, run};
 
 const PROVIDERS: [Algorithm; 3] =
     [Algorithm::TokenBucket, Algorithm::SlidingWindow, Algorithm::FixedWindow];
@@ -55,8 +59,9 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             print_peers(&workload, &cases, args.peer_seeds);
         }
         if let Some(file) = args.chart.as_ref().filter(|_| index == 0) {
-            let provider = (Algorithm::SlidingWindow, 0);
-            let runs = Client::ALL.map(|client| (client, run(&workload, first, client, provider)));
+            let provider = Provider { algorithm: Algorithm::SlidingWindow, seed: 0 };
+            let runs = Client::ALL
+                .map(|client| (client, run(&workload, first, client, provider, Load::FULL)));
             std::fs::write(file, chart::draw(first, &runs)?)
                 .with_context(|| format!("cannot write {}", file.display()))?;
         }
@@ -100,7 +105,9 @@ fn print_peers(workload: &Workload, cases: &[&'static Case], seeds: u64) {
 /// For each kind of provider, pooled over the seeds.
 fn scores(workload: &Workload, case: &'static Case, client: Client, seeds: u64) -> [Score; 3] {
     PROVIDERS.map(|algorithm| {
-        let score = |seed| run(workload, case, client, (algorithm, seed)).score(case);
+        let score = |seed| {
+            run(workload, case, client, Provider { algorithm, seed }, Load::FULL).score(case)
+        };
         (0..seeds).into_par_iter().map(score).sum()
     })
 }

@@ -15,7 +15,6 @@ use super::client::Client;
 
 pub const CAP: u64 = 4096;
 pub const LENGTH: Duration = Duration::from_secs(30 * 60);
-const OUTSTANDING: usize = 1000;
 /// How far a prompt's true size is from what its text suggests.
 pub const NOISE: f64 = 0.08;
 pub const NETWORK: std::ops::RangeInclusive<Duration> =
@@ -29,19 +28,43 @@ pub fn workload(rows: &[Row]) -> Workload {
     Workload::new(rows, Chat::new("").max_tokens(CAP), NOISE)
 }
 
+/// How long a run lasts, and how hard it presses.
+#[derive(Clone, Copy)]
+pub struct Load {
+    /// In virtual time.
+    pub length: Duration,
+    /// The calls that have been made and have not ended, at any time.
+    pub outstanding: usize,
+}
+
+impl Load {
+    /// The load of the figures in `docs/performance.md`.
+    pub const FULL: Self = Self { length: LENGTH, outstanding: 1000 };
+}
+
+/// The simulated provider of one run.
+#[derive(Clone, Copy, Debug)]
+pub struct Provider {
+    pub algorithm: Algorithm,
+    /// It also picks the calls, and the jitter of retries.
+    pub seed: u64,
+}
+
 pub struct Run {
     pub timeline: Timeline,
+    length: Duration,
     failed: u64,
 }
 
-/// Keeps a thousand calls outstanding for the whole length, and then lets them finish.
+/// Keeps the calls of `load` outstanding for its whole length, and then lets them finish.
 pub fn run(
     workload: &Workload,
     case: &'static Case,
     client: Client,
-    provider: (Algorithm, u64),
+    provider: Provider,
+    load: Load,
 ) -> Run {
-    let (algorithm, seed) = provider;
+    let Provider { algorithm, seed } = provider;
     // The jitter of retries.
     fastrand::seed(seed);
     let runtime =
@@ -55,9 +78,9 @@ pub fn run(
             let (sim, client, jobs) = (sim.clone(), client.clone(), jobs.clone());
             tokio::spawn(async move {
                 let mut failed = 0;
-                while sim.elapsed() < LENGTH {
+                while sim.elapsed() < load.length {
                     let mut job = jobs.lock().next().expect("jobs never end");
-                    job.output *= case.outputs[usize::from(sim.elapsed() >= LENGTH / 2)];
+                    job.output *= case.outputs[usize::from(sim.elapsed() >= load.length / 2)];
                     let mut request = job.request();
                     request.extensions_mut().insert(Apparent(job.apparent_input));
                     let is_ok = match client.clone().oneshot(request).await {
@@ -73,9 +96,9 @@ pub fn run(
                 failed
             })
         };
-        let callers = join_all((0..OUTSTANDING).map(|_| caller())).await;
+        let callers = join_all((0..load.outstanding).map(|_| caller())).await;
         let failed = callers.into_iter().map(|failed| failed.expect("no panic")).sum();
-        Run { timeline: sim.timeline(), failed }
+        Run { timeline: sim.timeline(), length: load.length, failed }
     })
 }
 
@@ -101,10 +124,10 @@ impl Run {
     }
 
     pub fn score(&self, case: &Case) -> Score {
-        let counted = Duration::from_secs(case.grace)..LENGTH;
+        let counted = Duration::from_secs(case.grace)..self.length;
         Score {
             runs: 1,
-            used: self.used(case, &(Duration::from_secs(60)..LENGTH)),
+            used: self.used(case, &(Duration::from_secs(60)..self.length)),
             sent: self.timeline.arrivals(counted.clone()).len() as u64,
             refused: self.timeline.refused(counted),
             failed: self.failed,
