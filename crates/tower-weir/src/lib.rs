@@ -94,9 +94,10 @@ mod support;
 
 pub use admission::Alert;
 pub use body::{Body, BodyError, BodyErrorKind};
-pub use call::reply::{Refusal, RefusalKind};
-pub use call::service::{ResponseFuture, Weir};
-pub use call::{Deadline, Outcome, Priority, Report, Scope, Source};
+pub use call::{
+    Deadline, Outcome, Priority, Refusal, RefusalKind, Report, RequestInfo, ResponseFuture, Scope,
+    Source, Weir,
+};
 #[doc(hidden)]
 pub use fleet::seam as __fleet;
 pub use layers::batch::BatchLayer;
@@ -116,7 +117,7 @@ pub use layers::single_flight::SingleFlightLayer;
 pub use layers::timeout::TimeoutLayer;
 pub use money::{Cost, Price, Prices};
 pub use provider::{Api, Charge, Tokens, Usage, Verdict};
-pub use stack::{Config, Snapshot, WeirLayer};
+pub use stack::{Config, InnerService, Snapshot, WeirLayer};
 pub use support::setting::ConfigError;
 pub use support::store::{CacheStore, Identity, Lease};
 

@@ -1,96 +1,90 @@
-//! Carrying a call across foreign layers, to those of ours that may lie below them.
+//! Carrying a call across a foreign layer.
+//!
+//! A chain cannot see what is below its wire. It may be the HTTP client, or a foreign layer with
+//! more of our layers below it, or a handler that forwards the request through another stack. So
+//! the wire counts the request as sent, and leaves a [`Handoff`] for any chain that receives it.
+//! Such a chain takes that count back, since its own wire will know better, and continues the call.
+//!
+//! The wire owns the handoff until the response arrives. A request that is kept for longer than
+//! that starts a call of its own, and has none of the old call's deadline or payer.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Request, Uri};
-use tokio::time::Instant;
+use super::extensions::{Deadline, Priority};
+use super::payer::Payer;
+use super::state::CallState;
+use super::urgency::Urgency;
 
-use super::{Account, Call, Inspection, Journey, Mark, Priority};
-use crate::body::Body;
-use crate::provider::{Format, Summary, Tokens};
+/// The request counts as sent, for want of better knowledge.
+const PRESUMED_SENT: u8 = 0;
+/// The user's layers have passed the request on, so a refusal of theirs came after it was sent.
+const PASSED_ON: u8 = 1;
+/// The request did not leave here.
+const NOT_SENT: u8 = 2;
 
-/// A request extension. All of it is ignored unless one of our layers finds it.
-#[derive(Clone)]
-struct Handoff {
-    journey: Arc<Journey>,
-    sent: Mark,
-    /// Weak, since a call is not settled while anyone holds its account.
-    account: Option<Weak<dyn Account>>,
-    inspection: Option<Arc<Inspection>>,
-    priority: Priority,
-    deadline: Option<Instant>,
-    max_wait: Option<Duration>,
-    depth: u32,
-    summary: Arc<Summary>,
-    /// What the summary was read from.
-    read: Option<(Uri, Bytes, Option<Tokens>)>,
+/// What a chain tells the chains below it about one attempt.
+pub(super) struct Handoff {
+    pub(super) state: Arc<CallState>,
+    pub(super) payer: Option<Arc<dyn Payer>>,
+    pub(super) urgency: Urgency,
+    /// `urgency` has these in it already. If they differ further down, the foreign layer set them.
+    pub(super) stated: StatedUrgency,
+    pub(super) max_wait: Option<Duration>,
+    pub(super) waited: Duration,
+    pub(super) progress: Progress,
 }
 
-impl Call {
-    /// The request for a foreign service. From here on it counts as sent.
-    pub(crate) fn hand_off(&mut self) -> (Request<Body>, Mark) {
-        let summary = self.summary().clone();
-        let (mut head, body) = self.take_request();
-        if let Some(mask) = &self.mask {
-            mask.apply(&mut head.headers);
-        }
-        let sent = self.journey.send();
-        let tokens = head.extensions.get().copied();
-        head.extensions.insert(Handoff {
-            journey: self.journey.clone(),
-            sent,
-            account: self.account.as_ref().map(Arc::downgrade),
-            inspection: self.intake.inspection.clone(),
-            priority: self.priority,
-            deadline: self.deadline,
-            max_wait: self.max_wait,
-            depth: self.depth + 1,
-            summary,
-            read: self.body().map(|body| (head.uri.clone(), body.clone(), tokens)),
-        });
-        (Request::from_parts(head, body), sent)
+/// The priority and the deadline in a request's extensions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StatedUrgency {
+    pub(super) priority: Option<Priority>,
+    pub(super) deadline: Option<Deadline>,
+}
+
+impl StatedUrgency {
+    pub(super) fn of(extensions: &http::Extensions) -> Self {
+        Self { priority: extensions.get().copied(), deadline: extensions.get().copied() }
     }
 
-    /// Continues the call that our layers further up handed off, if there is one.
-    pub(super) fn take_over(&mut self, has_priority: bool) {
-        let Some(above) = self.head.extensions.remove::<Handoff>() else { return };
-        above.journey.unsend(above.sent);
-        above.journey.depth.fetch_max(above.depth, Relaxed);
-        (self.journey, self.depth) = (above.journey, above.depth);
-        self.account = above.account.and_then(|account| account.upgrade());
-        self.deadline = self.deadline.into_iter().chain(above.deadline).min();
-        self.max_wait = above.max_wait;
-        if !has_priority {
-            self.priority = above.priority;
+    /// Leaves out what was there `before`.
+    pub(super) fn changed_since(self, before: Self) -> Self {
+        Self {
+            priority: self.priority.filter(|_| self.priority != before.priority),
+            deadline: self.deadline.filter(|_| self.deadline != before.deadline),
         }
-        if self.intake.inspection.is_some() {
-            return;
+    }
+}
+
+/// How far the request has got. It starts as [`PRESUMED_SENT`].
+#[derive(Default)]
+pub(super) struct Progress(AtomicU8);
+
+impl Handoff {
+    /// Takes back the count of the send. Returns false if that has been done already.
+    pub(super) fn retract_send(&self) -> bool {
+        let was_counted = self.progress.0.swap(NOT_SENT, Relaxed) != NOT_SENT;
+        if was_counted {
+            self.state.uncount_send();
         }
-        if above.inspection.is_some() {
-            Arc::make_mut(&mut self.intake).inspection = above.inspection;
-        }
-        self.format = Format::of(&self.head, &self.intake.inspection().apis);
-        let is_unchanged =
-            above.read.zip(self.body()).is_some_and(|((uri, read, tokens), body)| {
-                std::ptr::eq(&*read, &**body)
-                    && uri == self.head.uri
-                    && tokens.as_ref() == self.head.extensions.get()
-            });
-        if is_unchanged {
-            self.summary = above.summary.into();
+        was_counted
+    }
+
+    /// A user's layer has refused the call, so it was not sent, unless that layer passed it on.
+    pub(super) fn refused(&self) {
+        if self.progress.0.load(Relaxed) == PRESUMED_SENT {
+            self.retract_send();
         }
     }
 
-    /// True unless layers of ours further up received this call first.
-    pub(crate) fn is_outermost(&self) -> bool {
-        self.depth == 0
+    /// The request has got past the user's layers.
+    pub(super) fn confirm_send(&self) {
+        _ = self.progress.0.compare_exchange(PRESUMED_SENT, PASSED_ON, Relaxed, Relaxed);
     }
 
-    /// True unless layers of ours further down have taken this call over.
-    pub(crate) fn is_innermost(&self) -> bool {
-        self.depth == self.journey.depth.load(Relaxed)
+    /// True if the chain that made this handoff must pay for the attempt.
+    pub(super) fn is_sent(&self) -> bool {
+        self.progress.0.load(Relaxed) != NOT_SENT
     }
 }

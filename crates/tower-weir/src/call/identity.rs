@@ -1,57 +1,68 @@
 //! What makes two calls the same call.
+//!
+//! Stores keep answers under this digest, so any change to it empties every user's cache.
 
-use super::{Call, Scope};
+use http::HeaderName;
+use http::request::Parts;
+
+use super::extensions::Scope;
+use super::settings::ChainSettings;
 use crate::provider::headers;
 use crate::support::store::Identity;
 
-impl Call {
-    /// The identity of a call with this head and `body`.
-    ///
-    /// Stores keep answers under it, so a change here empties every user's cache.
-    pub(crate) fn identity_with(&self, body: &[u8]) -> Identity {
-        let (head, inspection) = (&self.head, self.intake.inspection());
-        let mut rest = Vec::with_capacity(512);
-        let mut field = |bytes: &[u8]| {
-            rest.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-            rest.extend_from_slice(bytes);
-        };
-        field(head.method.as_str().as_bytes());
-        field(head.uri.scheme_str().unwrap_or_default().as_bytes());
-        field(head.uri.authority().map_or("", |authority| authority.as_str()).as_bytes());
-        field(head.uri.path_and_query().map_or("", |path| path.as_str()).as_bytes());
-        for scope in [inspection.scope.as_ref(), head.extensions.get::<Scope>()] {
-            field(scope.map_or("", |scope| &scope.0).as_bytes());
-        }
-        let counts = |name: &http::HeaderName| {
-            !headers::is_noise(name.as_str())
-                && self.intake.priority_header.as_ref() != Some(name)
-                && !inspection.ignore_headers.iter().any(|ignored| ignored.0 == name)
-        };
-        let mut headers: Vec<_> = head.headers.iter().filter(|(name, _)| counts(name)).collect();
-        headers.sort_by_key(|(name, _)| name.as_str());
-        for (name, value) in headers {
-            field(name.as_str().as_bytes());
-            field(value.as_bytes());
-        }
-        let conditions: Vec<_> = self.conditions().into_iter().map(u8::from).collect();
-        if !conditions.is_empty() {
-            field(&conditions);
-        }
-        rest.extend_from_slice(&(body.len() as u64).to_le_bytes());
-        // The body goes first, since BLAKE3 is fastest on long input that starts a chunk.
-        Identity::from(*blake3::Hasher::new().update(body).update(&rest).finalize().as_bytes())
-    }
+/// Stands between two scopes. No text has this byte, so two scopes cannot pass for one.
+const SCOPE_SEPARATOR: u8 = 0xFF;
 
-    /// Whether it meets each of the conditions on the targets of its route.
-    pub(crate) fn conditions(&self) -> Vec<bool> {
-        self.intake.conditions.iter().flat_map(|conditions| conditions(self)).collect()
-    }
+/// The digest of all that can change the answer to a request, or who may see it.
+///
+/// `conditions` says which of its route's conditions the request meets. Every header counts unless
+/// it is known not to matter, so an unknown credential costs a miss and never leaks an answer.
+pub(super) fn digest(
+    head: &Parts,
+    body: &[u8],
+    conditions: &[bool],
+    settings: &ChainSettings,
+) -> Identity {
+    let inspection = settings.inspection();
+    // Enough for the URL and the headers of a usual request.
+    let mut fields = Vec::with_capacity(512);
+    // Each field has its length in front, so that no field can pass for the start of the next.
+    let mut add = |field: &[u8]| {
+        fields.extend_from_slice(&(field.len() as u32).to_le_bytes());
+        fields.extend_from_slice(field);
+    };
+    add(head.method.as_str().as_bytes());
+    add(head.uri.scheme_str().unwrap_or_default().as_bytes());
+    add(head.uri.authority().map_or("", |authority| authority.as_str()).as_bytes());
+    add(head.uri.path_and_query().map_or("", |path| path.as_str()).as_bytes());
 
-    /// True if the identity tells this caller from others. A credential that is added below the
-    /// layers does not show in it.
-    pub(crate) fn names_its_caller(&self) -> bool {
-        headers::credential(&self.head).is_some()
-            || self.intake.inspection().scope.is_some()
-            || self.head.extensions.get::<Scope>().is_some()
+    let scopes: Vec<_> = inspection.scopes().map(|scope| scope.0.as_bytes()).collect();
+    add(&scopes.join(&SCOPE_SEPARATOR));
+    add(head.extensions.get::<Scope>().map_or("", |scope| &scope.0).as_bytes());
+
+    let counts = |name: &HeaderName| {
+        !headers::is_noise(name.as_str())
+            && settings.priority_header.as_ref() != Some(name)
+            && !inspection.ignore_headers.iter().any(|ignored| ignored.0 == name)
+    };
+    let mut headers: Vec<_> = head.headers.iter().filter(|(name, _)| counts(name)).collect();
+    headers.sort_by_key(|(name, _)| name.as_str());
+    for (name, value) in headers {
+        add(name.as_str().as_bytes());
+        add(value.as_bytes());
     }
+    if !conditions.is_empty() {
+        add(&conditions.iter().copied().map(u8::from).collect::<Vec<_>>());
+    }
+    fields.extend_from_slice(&(body.len() as u64).to_le_bytes());
+    // The body goes first, since BLAKE3 is fastest on long input that starts a chunk.
+    Identity::from(*blake3::Hasher::new().update(body).update(&fields).finalize().as_bytes())
+}
+
+/// True if the digest tells this caller from others. A credential that is added below the layers
+/// does not show in it.
+pub(super) fn names_caller(head: &Parts, settings: &ChainSettings) -> bool {
+    headers::credential(head).is_some()
+        || settings.inspection().scopes().next().is_some()
+        || head.extensions.get::<Scope>().is_some()
 }

@@ -1,45 +1,12 @@
-//! What the caller is told about a call.
+//! What the caller is told about a call when its response arrives.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::Journey;
-use crate::money::Cost;
-use crate::provider::{Usage, Verdict};
-
-/// Where an answer came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Source {
-    /// The provider, or a layer that refused the call.
-    #[default]
-    Provider,
-    /// The cache.
-    Cache,
-    /// Another caller's identical call.
-    Flight,
-}
-
-impl Source {
-    /// The name in metrics and logs.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Provider => "provider",
-            Self::Cache => "cache",
-            Self::Flight => "flight",
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
+use super::outcome::{Outcome, Source};
+use super::state::CallState;
+use crate::provider::Verdict;
 
 /// A response extension that tells how the call went. Every response has one.
 ///
@@ -61,29 +28,29 @@ impl fmt::Display for Source {
 /// ```
 #[derive(Clone)]
 pub struct Report {
-    pub(crate) journey: Arc<Journey>,
-    pub(crate) verdict: Verdict,
+    pub(super) state: Arc<CallState>,
+    pub(super) verdict: Verdict,
 }
 
 impl Report {
     /// Where the answer came from.
     pub fn source(&self) -> Source {
-        self.journey.log().source
+        self.state.record().origin.source
     }
 
     /// How many times the call was tried. Zero if it never got past the layers.
     pub fn attempts(&self) -> u32 {
-        self.journey.attempts()
+        self.state.attempts()
     }
 
-    /// The time spent waiting for quota or for a circuit to close, over all attempts.
+    /// The time spent waiting for quota, for a budget or for a circuit, over all attempts.
     pub fn queued(&self) -> Duration {
-        self.journey.log().queued
+        self.state.record().queued
     }
 
     /// The [name](crate::Target::name) of the target that answered, if the call was routed.
     pub fn target(&self) -> Option<String> {
-        self.journey.log().target.as_ref().map(|target| target.name.to_string())
+        self.state.record().origin.target.as_ref().map(|target| target.name.to_string())
     }
 
     /// The verdict when the response was handed over. A stream can still fail after that.
@@ -93,13 +60,7 @@ impl Report {
 
     /// Waits until the response's body has ended or been dropped. So read or drop it first.
     pub async fn outcome(&self) -> Outcome {
-        loop {
-            let concluded = self.journey.on_outcome.notified();
-            if let Some(outcome) = self.journey.log().outcome.clone() {
-                return outcome;
-            }
-            concluded.await;
-        }
+        self.state.outcome().await
     }
 }
 
@@ -111,43 +72,5 @@ impl fmt::Debug for Report {
             .field("queued", &self.queued())
             .field("verdict", &self.verdict)
             .finish_non_exhaustive()
-    }
-}
-
-/// How a call ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    verdict: Verdict,
-    source: Source,
-    usage: Option<Usage>,
-    cost: Option<Cost>,
-}
-
-impl Outcome {
-    pub(crate) fn new(journey: &Journey, verdict: Verdict, usage: Option<Usage>) -> Self {
-        let log = journey.log();
-        Self { verdict, source: log.source, usage, cost: log.charges.cost() }
-    }
-
-    /// The final verdict.
-    pub fn verdict(&self) -> Verdict {
-        self.verdict
-    }
-
-    /// Where the answer came from.
-    pub fn source(&self) -> Source {
-        self.source
-    }
-
-    /// The tokens of the answer that the caller got, whoever paid for it.
-    pub fn usage(&self) -> Option<Usage> {
-        self.usage
-    }
-
-    /// What all attempts cost together, which is zero for a cached or shared answer.
-    ///
-    /// `None` if a model had no price, or if there is no [`MeterLayer`](crate::MeterLayer).
-    pub fn cost(&self) -> Option<Cost> {
-        self.cost
     }
 }

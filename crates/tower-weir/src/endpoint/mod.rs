@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use dashmap::DashMap;
-use http::request::Parts;
 use parking_lot::Mutex;
 
 use crate::support::clock::Time;
-use crate::support::setting::{Count, Hook};
+use crate::support::setting::Count;
 
 /// The key that all share once the table is full.
 pub(crate) const OVERFLOW: &str = "(overflow)";
@@ -24,9 +23,6 @@ pub(crate) const DEFAULT_KEYS: Count = Count(10_000);
 const MEMORY: Duration = Duration::from_secs(600);
 /// A sweep visits every entry, so even a full table gets no more than one in this time.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-
-/// A user's way to tell one lane, circuit or budget from another.
-pub(crate) type KeyFn = Hook<dyn Fn(&Parts) -> String + Send + Sync>;
 
 /// Stands in for a key that may be a credential, and of any length.
 pub(crate) fn disguise(key: &[u8]) -> String {

@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::seam::{Answer, Exchange, FleetStore, Health, LEASE, Phase, Scope, TICK};
 use super::{Now, Store};
-use crate::call::reply::{Refusal, RefusalKind};
+use crate::call::{Refusal, RefusalKind};
 use crate::support::clock::Time;
 
 /// How long an idle member stays ready to tell a restarted store what it has spent. After that it
@@ -82,7 +82,7 @@ impl Link {
     /// The refusal for a call, if the store is down and the user wants no call to go then.
     pub(crate) fn refusal() -> Refusal {
         Refusal::new(RefusalKind::StoreUnavailable, "the shared store cannot be reached")
-            .after(TICK)
+            .with_retry_after(TICK)
     }
 
     /// Sees to it that the task runs.

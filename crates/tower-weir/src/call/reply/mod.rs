@@ -1,4 +1,8 @@
 //! A response on its way up through the layers.
+//!
+//! A call ends when its body ends, so most layers must follow the body. The wire wraps it once, in
+//! a `Watch` that reads each frame as it passes. A layer that wants to know of the data or of the
+//! end registers an observer there, and does not wrap the body again.
 
 mod refusal;
 mod watch;
@@ -16,16 +20,19 @@ use watch::Watch;
 
 use crate::body::{Body, BodyError, BodyErrorKind};
 use crate::provider::{Advice, Ending, Reader, Summary, Verdict};
-use crate::support::telemetry;
 
-/// An error's body is read ahead up to this size, and for this long, to learn its cause.
+/// An error's body is read ahead up to this size, and for this long, to learn its cause. Providers'
+/// errors are a few hundred bytes that come with the headers, so only an odd one meets either bound.
 const ERROR_BYTES: usize = 64 << 10;
 const ERROR_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long, and how much of, a stream's opening is held back unless a setting says otherwise.
+/// Errors behind a 200 mostly come within seconds, and a Responses stream opens by repeating the
+/// request's tools and instructions, which can be large.
 pub(crate) const OPENING_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) const OPENING_BYTES: usize = 256 << 10;
 
+/// A response, and what has been learned from it so far.
 pub(crate) struct Reply {
     pub(crate) head: Parts,
     flow: Flow,
@@ -34,6 +41,7 @@ pub(crate) struct Reply {
 enum Flow {
     /// The body is in memory, and the call is over.
     Whole(Bytes, Ending),
+    /// The body is still coming.
     Watched(Box<Watch>),
 }
 
@@ -60,18 +68,14 @@ impl Reply {
         Self { head, flow: Flow::Watched(Box::new(Watch::new(body, reader))) }
     }
 
+    /// A reply whose body is in memory, and has been read already.
     pub(crate) fn whole(head: Parts, body: Bytes, ending: Ending) -> Self {
         Self { head, flow: Flow::Whole(body, ending) }
     }
 
+    /// The reply with which one of our layers refuses a call.
     pub(crate) fn refuse(refusal: Refusal, is_grpc: bool) -> Self {
-        let code = refusal.kind().as_str();
-        match refusal.kind() {
-            // Its message is the inner error's text, which may quote anything.
-            RefusalKind::SharedCallFailed => tracing::info!(code, "a shared call failed"),
-            _ => tracing::info!(code, "{refusal}"),
-        }
-        telemetry::REFUSALS.add(&[("code", code)], 1);
+        refusal.announce(true);
         let ending = Ending::bare(refusal.verdict());
         let (head, body) = refusal.into_response(is_grpc).into_parts();
         Self::whole(head, body.in_memory().cloned().unwrap_or_default(), ending)
@@ -138,6 +142,7 @@ impl Reply {
         }
     }
 
+    /// Shows `observer` all of the body, also what has been read ahead, and then its end.
     pub(crate) fn observe(&mut self, mut observer: impl Observer + 'static) {
         match &mut self.flow {
             Flow::Whole(body, ending) => {
@@ -161,6 +166,7 @@ impl Reply {
         matches!(&self.flow, Flow::Watched(watch) if watch.reader.is_error())
     }
 
+    /// Reads an error's body, within bounds, and judges the error by it.
     pub(crate) async fn read_error(&mut self) {
         self.read_ahead(ERROR_PATIENCE, |watch| watch.ahead.len() < ERROR_BYTES).await;
         if let Flow::Watched(watch) = &mut self.flow {

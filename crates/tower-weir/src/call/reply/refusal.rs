@@ -1,18 +1,38 @@
 //! The responses that the layers make themselves.
+//!
+//! A layer never returns an error of its own, since that would change the stack's error type. It
+//! answers as a provider would, with a status and an error that SDKs can show.
 
 use std::fmt;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 
 use crate::body::Body;
 use crate::provider::{Advice, Verdict, grpc};
+use crate::support::telemetry;
 
-/// A response extension that marks a response as made by one of the layers, and says why.
+/// A response extension that marks a response as made by a layer and not by the provider, and says
+/// why.
 ///
 /// The response also says so in a JSON error, or in a gRPC status, which SDKs show as they would
 /// the provider's.
+///
+/// A layer of your own can refuse a call too. The layers above it then know that the request was
+/// not sent: they charge nothing for it, do not retry it, and report it as
+/// [`Verdict::Refused`].
+///
+/// ```
+/// use http::{Request, Response};
+/// use tower_weir::{Body, Refusal, RefusalKind, RequestInfo};
+///
+/// fn refuse_if_long(request: &Request<Body>) -> Option<Response<Body>> {
+///     let tokens = request.extensions().get::<RequestInfo>()?.input_tokens();
+///     let refusal = Refusal::new(RefusalKind::TooLarge, "prompts may have 8,000 tokens at most");
+///     (tokens > 8000).then(|| refusal.respond_to(request))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     kind: RefusalKind,
@@ -46,27 +66,45 @@ pub enum RefusalKind {
     Timeout,
     /// 504: the call's deadline passed.
     Deadline,
+    /// 403: a layer of your own does not allow the call.
+    Denied,
+    /// 500: a layer of your own, within a [`WeirLayer`](crate::WeirLayer), returned an error that
+    /// was not the inner service's.
+    LayerFailed,
 }
 
 impl RefusalKind {
     /// The `code` in the response's body, and the name in metrics and logs.
     pub fn as_str(self) -> &'static str {
-        self.traits().0
+        match self {
+            Self::UnreadableRequest => "unreadable_request",
+            Self::Denied => "denied",
+            Self::TooLarge => "too_large",
+            Self::QueueFull => "queue_full",
+            Self::RateLimited => "rate_limited",
+            Self::BudgetExceeded => "budget_exceeded",
+            Self::Unpriced => "unpriced",
+            Self::LayerFailed => "layer_failed",
+            Self::SharedCallFailed => "shared_call_failed",
+            Self::CircuitOpen => "circuit_open",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::Timeout => "timeout",
+            Self::Deadline => "deadline",
+        }
     }
 
-    fn traits(self) -> (&'static str, StatusCode) {
+    fn status(self) -> StatusCode {
         match self {
-            Self::UnreadableRequest => ("unreadable_request", StatusCode::BAD_REQUEST),
-            Self::TooLarge => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
-            Self::QueueFull => ("queue_full", StatusCode::TOO_MANY_REQUESTS),
-            Self::RateLimited => ("rate_limited", StatusCode::TOO_MANY_REQUESTS),
-            Self::BudgetExceeded => ("budget_exceeded", StatusCode::TOO_MANY_REQUESTS),
-            Self::Unpriced => ("unpriced", StatusCode::TOO_MANY_REQUESTS),
-            Self::SharedCallFailed => ("shared_call_failed", StatusCode::BAD_GATEWAY),
-            Self::CircuitOpen => ("circuit_open", StatusCode::SERVICE_UNAVAILABLE),
-            Self::StoreUnavailable => ("store_unavailable", StatusCode::SERVICE_UNAVAILABLE),
-            Self::Timeout => ("timeout", StatusCode::GATEWAY_TIMEOUT),
-            Self::Deadline => ("deadline", StatusCode::GATEWAY_TIMEOUT),
+            Self::UnreadableRequest => StatusCode::BAD_REQUEST,
+            Self::Denied => StatusCode::FORBIDDEN,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::QueueFull | Self::RateLimited | Self::BudgetExceeded | Self::Unpriced => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
+            Self::LayerFailed => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::SharedCallFailed => StatusCode::BAD_GATEWAY,
+            Self::CircuitOpen | Self::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Timeout | Self::Deadline => StatusCode::GATEWAY_TIMEOUT,
         }
     }
 }
@@ -91,27 +129,63 @@ impl Refusal {
         self.retry_after
     }
 
-    pub(crate) fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
+    /// A refusal for a layer of your own to make. The caller sees `message`, which is not logged.
+    ///
+    /// Two kinds stand for a failure of the provider's, and are treated as one:
+    /// [`Timeout`](RefusalKind::Timeout) and [`SharedCallFailed`](RefusalKind::SharedCallFailed).
+    pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), retry_after: None }
+    }
+
+    /// Tells the caller how long to wait before trying again.
+    #[must_use]
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    /// The response that refuses `request`: a JSON error, or a status if it is a gRPC call.
+    ///
+    /// Return it in place of passing the request on. To replace an answer that the provider has
+    /// already given, use an ordinary response, so that the answer is still paid for.
+    pub fn respond_to<B>(self, request: &Request<B>) -> Response<Body> {
+        self.respond(grpc::is_grpc(request.headers()))
+    }
+
+    /// The response to a refusal that a user's layer has made or caused.
+    pub(crate) fn respond(self, is_grpc: bool) -> Response<Body> {
+        self.announce(false);
+        self.into_response(is_grpc)
     }
 
     pub(crate) fn deadline() -> Self {
         Self::new(RefusalKind::Deadline, "the call's deadline passed")
     }
 
-    /// Tells of an error that only one caller can have. Errors often quote the URL, so whatever
+    pub(crate) fn unreadable() -> Self {
+        Self::new(RefusalKind::UnreadableRequest, "the request's body could not be read to its end")
+    }
+
+    /// Tells of an error that cannot be returned as it is. Errors often quote the URL, so whatever
     /// may be a query or a password is left out.
-    pub(crate) fn shared_failure(error: &dyn fmt::Display) -> Self {
+    pub(crate) fn quoting(kind: RefusalKind, error: &dyn fmt::Display) -> Self {
         let text = error.to_string();
         let words = text.split(' ').map(|word| {
             let word = word.split_once('?').map_or(word, |(before, _)| before);
             word.rsplit('@').next().unwrap_or(word)
         });
-        Self::new(RefusalKind::SharedCallFailed, words.collect::<Vec<_>>().join(" "))
+        Self::new(kind, words.collect::<Vec<_>>().join(" "))
     }
 
-    pub(crate) fn after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+    /// Logs and counts the refusal. A message that is not our own may quote a prompt.
+    pub(super) fn announce(&self, is_message_ours: bool) {
+        let code = self.kind.as_str();
+        match self.kind {
+            RefusalKind::SharedCallFailed => tracing::info!(code, "a shared call failed"),
+            RefusalKind::LayerFailed => tracing::info!(code, "a layer failed"),
+            _ if is_message_ours => tracing::info!(code, "{self}"),
+            _ => tracing::info!(code, "a layer refused the call"),
+        }
+        telemetry::REFUSALS.add(&[("code", code)], 1);
     }
 
     /// Two kinds stand for a failure of the provider's.
@@ -123,9 +197,10 @@ impl Refusal {
     }
 
     fn advice(&self) -> Advice {
-        use RefusalKind::{Deadline, TooLarge, Unpriced, UnreadableRequest};
-        let is_final = matches!(self.kind, UnreadableRequest | TooLarge | Unpriced | Deadline)
-            || self.retry_after > Some(SDK_PATIENCE);
+        use RefusalKind::{Deadline, Denied, TooLarge, Unpriced, UnreadableRequest};
+        let is_final =
+            matches!(self.kind, UnreadableRequest | Denied | TooLarge | Unpriced | Deadline)
+                || self.retry_after > Some(SDK_PATIENCE);
         Advice {
             wait: self.retry_after,
             should_retry: is_final.then_some(false),
@@ -133,8 +208,8 @@ impl Refusal {
         }
     }
 
-    pub(super) fn into_response(self, is_grpc: bool) -> Response<Body> {
-        let ((code, status), advice) = (self.kind.traits(), self.advice());
+    pub(crate) fn into_response(self, is_grpc: bool) -> Response<Body> {
+        let (code, status, advice) = (self.kind.as_str(), self.kind.status(), self.advice());
         let mut response = Response::new(Body::empty());
         let content_type = if is_grpc {
             // A pushback has no upper bound, so only a refusal that no wait cures forbids a retry.

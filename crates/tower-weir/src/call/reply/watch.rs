@@ -1,4 +1,8 @@
 //! Watching a response's body to its end, for all layers at once.
+//!
+//! A [`Watch`] is a body that passes its source's frames on unchanged. It shows each to a reader,
+//! which knows the provider's format, and tells its observers when the call is over: at the stream's
+//! terminal event, at the end of the body, at an error, or when it is dropped.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -27,7 +31,9 @@ pub(super) struct Watch {
     pub(super) reader: Reader,
     /// What has been read and not yet handed on.
     pub(super) ahead: Joined,
+    /// When a layer first held the response back, so that two layers do not each take the time.
     pub(super) held_at: Option<Instant>,
+    /// Set once the call is over, and the observers have been told.
     pub(super) ending: Option<Ending>,
     /// Set once the source is finished, to the trailers or the error that are still to go out.
     last: Option<Polled>,

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use dashmap::{DashMap, Entry};
 use futures_util::future::{Either, select};
+use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::member::Member;
 use super::turn::Turns;
 use super::{Settings, Shared, merged};
-use crate::call::{Call, Priority, Reuse};
+use crate::call::{Call, KeyFn, Priority, Reuse};
 use crate::provider::Inputs;
 use crate::support::store::Identity;
 
@@ -31,21 +32,24 @@ pub(super) struct Kind {
     priority: Priority,
     reuse: Reuse,
     max_wait: Option<Duration>,
+    /// A task on another runtime cannot be relied on, since that runtime may stand idle.
+    runtime: runtime::Id,
 }
 
 impl Kind {
-    pub(super) fn of(call: &Call, inputs: &Inputs) -> Self {
+    pub(super) fn of(call: &Call, inputs: &Inputs, keys_below: &[KeyFn]) -> Self {
         let mut keys = blake3::Hasher::new();
-        for key in call.intake.keys.iter().flat_map(|keys| &**keys) {
+        for key in call.settings.keys.iter().chain(keys_below) {
             // No text has this byte, so it keeps the keys apart.
             keys.update(key.0(&call.head).as_bytes()).update(&[0xFF]);
         }
         Self {
             identity: call.identity_with(&inputs.options()),
             keys: keys.finalize(),
-            priority: call.priority(),
+            priority: call.urgency.priority(),
             reuse: call.reuse(),
             max_wait: call.max_wait,
+            runtime: Handle::current().id(),
         }
     }
 }
@@ -98,9 +102,9 @@ impl Gatherer {
     fn launch(&mut self, batch: &mut Batch) {
         let members = std::mem::take(batch).members;
         for member in &members {
-            member.call.journey.log().queued += member.due.elapsed();
+            member.call.state.add_queued(member.due.elapsed());
         }
-        merged::launch(members, Some(self.turns.take()), self.shared.settings);
+        merged::launch(members, Some(self.turns.take()), &self.shared);
     }
 
     async fn next(&mut self, due: Option<Instant>) -> Event {

@@ -9,7 +9,7 @@ use http::header::{CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 
 use super::merged::{reply_with, vectors_in};
-use crate::call::reply::Reply;
+use crate::call::Reply;
 use crate::call::{Call, Reuse, Source};
 use crate::provider::{Ending, Inputs, Portion, Tokens, Usage, Vectors, Verdict};
 use crate::support::store::Identity;
@@ -25,7 +25,7 @@ impl Known {
     /// `None` if there is no cache for this call. `options` identifies all of it but its inputs.
     pub(super) async fn look_up(call: &Call, options: Identity, inputs: &Inputs) -> Option<Self> {
         let (reuse, names_its_caller) = (call.reuse(), call.names_its_caller());
-        let store = call.intake.store.clone().filter(|_| reuse != Reuse::NoStore)?;
+        let store = call.settings.store.clone().filter(|_| reuse != Reuse::NoStore)?;
         let entries = join_all(inputs.each.iter().map(|input| {
             let digest = blake3::keyed_hash(options.as_bytes(), input);
             let (key, store) =
@@ -51,9 +51,10 @@ impl Known {
         let (mut head, ()) = Response::new(()).into_parts();
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         head.headers.insert(CACHE_STATUS, HeaderValue::from_static("weir-inputs; hit"));
-        let mut log = call.journey.log();
-        (log.source, log.has_cached_parts) = (Source::Cache, true);
-        drop(log);
+        let mut record = call.state.record();
+        record.origin.source = Source::Cache;
+        record.origin.has_cached_parts = true;
+        drop(record);
         Some(reply_with(head, body, Ending::kept(Some(Usage::default()), None)))
     }
 
@@ -74,7 +75,8 @@ impl Known {
     /// `None` if the two cannot be joined. Then nothing is known any more.
     pub(super) fn complete(&mut self, call: &Call, reply: Reply) -> Option<Reply> {
         let fetched = vectors_in(&reply, self.missing().count());
-        if let Some(fetched) = fetched.as_ref().filter(|_| !call.journey.log().is_fallback) {
+        if let Some(fetched) = fetched.as_ref().filter(|_| !call.state.record().origin.is_fallback)
+        {
             self.keep(fetched);
         }
         if self.found().next().is_none() || reply.verdict() != Verdict::Success {
@@ -92,7 +94,7 @@ impl Known {
         let ending = reply.as_whole()?.1.clone();
         let (body, mut head) = (fetched.body_with(each, &Portion::ALL), reply.head);
         head.headers.append(CACHE_STATUS, HeaderValue::from_static("weir-inputs; fwd=partial"));
-        call.journey.log().has_cached_parts = true;
+        call.state.record().origin.has_cached_parts = true;
         Some(reply_with(head, body, ending))
     }
 

@@ -1,32 +1,27 @@
 //! One caller's place in a batch.
 
-use std::any::Any;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::future::{BoxFuture, Fuse, Shared};
+use futures_util::future::{BoxFuture, Fuse, Shared, select};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::turn::Turn;
 use crate::call::Call;
-use crate::call::reply::{Refusal, Reply};
-use crate::call::service::{Fault, Handler, Next};
+use crate::call::{Handler, InnerError, Next};
+use crate::call::{Reply, SharedError};
 use crate::provider::Inputs;
 use crate::support::backlog::Place;
-use crate::support::clock::before;
-
-/// The inner service's error, whose type the layer cannot name, and what the others get for it.
-pub(super) type Failure = (Box<dyn Any + Send>, Refusal);
 
 pub(super) struct Member {
-    /// A copy of the caller's, on its journey.
+    /// A copy of the caller's, on its state.
     pub(super) call: Call,
     pub(super) inputs: Inputs,
-    pub(super) next: Next<Failure>,
+    pub(super) next: Next<SharedError>,
     /// When it has waited long enough for others.
     pub(super) due: Instant,
     pub(super) caller: mpsc::UnboundedSender<News>,
@@ -46,7 +41,7 @@ pub(super) enum News {
 pub(super) enum Share {
     Reply(Reply),
     /// Only one caller can have the error itself.
-    Failed(Option<Box<dyn Any + Send>>, Refusal),
+    Failed(SharedError),
     /// Nothing: the caller is to send its call by itself.
     Alone(Option<Turn>),
 }
@@ -58,7 +53,7 @@ pub(super) struct Ticket {
 }
 
 impl Member {
-    pub(super) fn new<E: Fault>(
+    pub(super) fn new<E: InnerError>(
         call: &Call,
         inputs: Inputs,
         next: &Next<E>,
@@ -85,22 +80,20 @@ impl Member {
 impl Ticket {
     /// `None` if the deadline comes first.
     pub(super) async fn wait(mut self, call: &Call) -> Option<Share> {
-        let (priority, mark) = (call.priority(), call.journey.mark());
-        let mut share = poll_fn(|cx| {
-            // One who shares this call and is more urgent must not wait at the batch's priority.
-            call.journey.on_raise.register(cx.waker());
-            if call.priority() > priority && !call.journey.is_sent_since(mark) {
-                return Poll::Ready(Share::Alone(None));
+        let (urgency, sends) = (&call.urgency, call.state.send_count());
+        let priority = urgency.priority();
+        // One who shares this call and is more urgent must not wait at the batch's priority.
+        let outranked = pin!(async {
+            while let Some(raised) = urgency.raised() {
+                if urgency.priority() > priority && !call.state.is_sent_since(sends) {
+                    return Share::Alone(None);
+                }
+                raised.await;
             }
-            self.poll_share(cx)
+            std::future::pending().await
         });
-        loop {
-            let share = before(call.deadline(), &mut share).await;
-            // The deadline may have moved, for one who shares this call and is more patient.
-            if share.is_some() || call.is_due_by(Instant::now()) {
-                return share;
-            }
-        }
+        let share = select(outranked, poll_fn(|cx| self.poll_share(cx)));
+        Some(urgency.before_deadline(share).await?.factor_first().0)
     }
 
     fn poll_share(&mut self, cx: &mut Context<'_>) -> Poll<Share> {
@@ -123,14 +116,14 @@ pub(super) async fn send<E>(
     turn: Option<Turn>,
     mut on_attempt: impl FnMut(),
 ) -> Result<Reply, E> {
-    let journey = call.journey.clone();
-    let mut told = journey.attempts();
+    let state = call.state.clone();
+    let mut told = state.attempts();
     call.head.extensions.insert(Batched);
     let mut turn = pin!(turn.map_or_else(Fuse::terminated, |turn| turn.keep().fuse()));
     let mut sending = next.call(call);
     let result = poll_fn(move |cx| {
         let result = sending.as_mut().poll(cx);
-        while told < journey.attempts() {
+        while told < state.attempts() {
             told += 1;
             turn.set(Fuse::terminated());
             on_attempt();
@@ -149,11 +142,8 @@ pub(super) struct Batched;
 
 struct Erased<E>(Next<E>);
 
-impl<E: Fault> Handler<Failure> for Erased<E> {
-    fn call<'a>(&'a self, call: &'a mut Call) -> BoxFuture<'a, Result<Reply, Failure>> {
-        Box::pin(self.0.call(call).map_err(|error| {
-            let refusal = Refusal::shared_failure(&error);
-            (Box::new(error) as _, refusal)
-        }))
+impl<E: InnerError> Handler<SharedError> for Erased<E> {
+    fn call<'a>(&'a self, call: &'a mut Call) -> BoxFuture<'a, Result<Reply, SharedError>> {
+        Box::pin(self.0.call(call).map_err(SharedError::new))
     }
 }

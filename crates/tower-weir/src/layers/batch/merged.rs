@@ -9,21 +9,21 @@ use futures_util::future::{Either, join_all, select};
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::response::Parts;
 
-use super::Settings;
-use super::member::{self, Failure, Member, News, Share};
+use super::Shared;
+use super::member::{self, Member, News, Share};
 use super::turn::Turn;
-use crate::call::reply::{RefusalKind, Reply};
-use crate::call::{Account, Call, Journey, Source};
+use crate::call::{Call, CallState, Payer, Source};
+use crate::call::{Merged, RefusalKind, Reply, SharedError, Urgency};
 use crate::provider::{Ending, Portion, Summary, Tokens, Usage, Vectors, Verdict};
 use crate::support::setting::FOREVER;
 use crate::support::telemetry;
 
 /// Sends the calls of those members who are still there.
-pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
+pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, shared: &Arc<Shared>) {
     members.retain(|member| !member.caller.is_closed());
     if members.len() > 1 {
         let callers: Vec<_> = members.iter().map(|member| member.caller.clone()).collect();
-        let sending = AssertUnwindSafe(send(members, turn, settings)).catch_unwind();
+        let sending = AssertUnwindSafe(send(members, turn, shared.clone())).catch_unwind();
         let sending = sending.map(drop).boxed().shared();
         callers.iter().for_each(|caller| _ = caller.send(News::Launched(sending.clone())));
     } else if let Some(only) = members.pop() {
@@ -31,52 +31,57 @@ pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, settings: Set
     }
 }
 
-async fn send(members: Vec<Member>, turn: Option<Turn>, settings: Settings) {
+async fn send(members: Vec<Member>, turn: Option<Turn>, shared: Arc<Shared>) {
     let mut call = merge(&members);
-    let journeys: Vec<_> = members.iter().map(|member| member.call.journey.clone()).collect();
-    let on_attempt = || journeys.iter().for_each(|journey| _ = journey.send());
+    let merged = Merged::new(members.iter().map(|member| member.call.head.clone()).collect());
+    call.head.extensions.insert(merged.clone());
+    let states: Vec<_> = members.iter().map(|member| member.call.state.clone()).collect();
+    let on_attempt = || states.iter().for_each(|state| state.count_send());
     let next = members[0].next.clone();
     let result = member::send(&mut call, &*next, turn, on_attempt).await;
-    let journey = call.journey.clone();
+    let state = call.state.clone();
     drop(call);
+    if let Some(objection) = merged.objection() {
+        shared.learn(objection);
+        return members.into_iter().for_each(|member| member.give(Share::Alone(None)));
+    }
     // In a task, or else each piece of the body would wake every caller.
-    tokio::spawn(receive(members, result, journey, settings));
+    tokio::spawn(receive(members, result, state, shared));
 }
 
 async fn receive(
     members: Vec<Member>,
-    mut result: Result<Reply, Failure>,
-    journey: Arc<Journey>,
-    settings: Settings,
+    mut result: Result<Reply, SharedError>,
+    state: Arc<CallState>,
+    shared: Arc<Shared>,
 ) {
     if let Ok(reply) = &mut result {
         let deserted = pin!(join_all(members.iter().map(|member| member.caller.closed())));
-        let read = pin!(reply.buffer(FOREVER, settings.max_response_bytes.as_usize()));
+        let read = pin!(reply.buffer(FOREVER, shared.settings.max_response_bytes.as_usize()));
         if let Either::Right(_) = select(read, deserted).await {
             return;
         }
     }
-    share_out(members, result, &journey, settings);
+    share_out(members, result, &state, &shared);
 }
 
 fn share_out(
     mut members: Vec<Member>,
-    result: Result<Reply, Failure>,
-    journey: &Journey,
-    settings: Settings,
+    result: Result<Reply, SharedError>,
+    state: &CallState,
+    shared: &Arc<Shared>,
 ) {
-    let queued = journey.log().queued;
-    members.iter().for_each(|member| member.call.journey.log().queued += queued);
+    let queued = state.queued();
+    members.iter().for_each(|member| member.call.state.add_queued(queued));
     let give = |member: Member, share| {
-        member.call.journey.follow(journey, Source::Provider);
+        member.call.state.adopt_answer_of(state, Source::Provider);
         member.give(share);
     };
     let reply = match result {
         Ok(reply) => reply,
-        Err((error, refusal)) => {
-            let mut error = Some(error);
+        Err(mut error) => {
             for member in members.into_iter().filter(|member| !member.caller.is_closed()) {
-                give(member, Share::Failed(error.take(), refusal.clone()));
+                give(member, Share::Failed(error.take_share()));
             }
             return;
         }
@@ -100,8 +105,8 @@ fn share_out(
         }
         (Sequel::Halve, _) => {
             let second = members.split_off(members.len() / 2);
-            launch(members, None, settings);
-            launch(second, None, settings);
+            launch(members, None, shared);
+            launch(second, None, shared);
         }
         _ => members.into_iter().for_each(|member| member.give(Share::Alone(None))),
     }
@@ -116,11 +121,16 @@ fn merge(members: &[Member]) -> Call {
     }
     let body = first.inputs.body_with(members.iter().flat_map(|member| &member.inputs.each));
     let mut call = first.call.derive(head, body);
-    call.stand_for(callers());
+    call.state = CallState::new(None);
+    // The call goes on for as long as any member waits for it.
+    let deadlines: Option<Vec<_>> = callers().map(|caller| caller.urgency.deadline()).collect();
+    let last_deadline = deadlines.and_then(|deadlines| deadlines.into_iter().max());
+    let priority = callers().map(|caller| caller.urgency.priority()).max().unwrap_or_default();
+    call.urgency = Urgency::new(priority, last_deadline);
     call.waited += first.due.elapsed();
     let payers = callers().zip(portions(members));
-    let payers = payers.filter_map(|(caller, part)| Some((caller.account.clone()?, part)));
-    call.account = Some(Arc::new(Joint(payers.collect())));
+    let payers = payers.filter_map(|(caller, part)| Some((caller.payer.clone()?, part)));
+    call.payer = Some(Arc::new(Joint(payers.collect())));
     call
 }
 
@@ -167,9 +177,9 @@ pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, ending: Ending) -> Repl
 }
 
 /// Has each member pay its portion of every attempt.
-struct Joint(Vec<(Arc<dyn Account>, Portion)>);
+struct Joint(Vec<(Arc<dyn Payer>, Portion)>);
 
-impl Account for Joint {
+impl Payer for Joint {
     fn pay(&self, request: &Summary, answered_as: Option<&str>, usage: Usage) {
         for (account, portion) in &self.0 {
             account.pay(request, answered_as, portion.of_usage(usage));

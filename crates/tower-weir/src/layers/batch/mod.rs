@@ -8,14 +8,16 @@ mod turn;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::call::Call;
-use crate::call::reply::{Refusal, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::call::{Call, KeyFn, Objection};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Refusal, Reply};
 use crate::provider::Inputs;
 use crate::support::backlog::{self, Backlog};
 use crate::support::setting::{Count, FOREVER, Wait, setters};
@@ -37,6 +39,9 @@ use member::{Batched, Member, Share};
 ///
 /// Only embeddings in OpenAI's format are merged, as floats or as base64. All else passes through,
 /// and so does a call whose route has conditions, since they are about one call.
+///
+/// A layer of your own below this one sees a merged call with its first caller's extensions. So
+/// put the tenant into the request above this layer.
 ///
 /// It belongs inside the cache and single flight, and outside the routes and the retries.
 ///
@@ -64,7 +69,13 @@ struct Shared {
     settings: Settings,
     gathering: Table,
     backlog: Backlog,
+    /// The key closures of layers below a foreign layer, which show only when they object to a batch.
+    keys_below: RwLock<Vec<KeyFn>>,
+    has_warned: AtomicBool,
 }
+
+/// No stack has more key closures than this. The bound is for a program that keeps making stacks.
+const MAX_KEYS_BELOW: usize = 16;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -118,7 +129,14 @@ impl BatchLayer {
 
     pub(crate) fn from_settings(settings: Settings) -> Self {
         let backlog = Backlog::new(settings.max_queue_bytes);
-        Self { shared: Arc::new(Shared { settings, gathering: Table::default(), backlog }) }
+        let shared = Shared {
+            settings,
+            gathering: Table::default(),
+            backlog,
+            keys_below: RwLock::default(),
+            has_warned: AtomicBool::new(false),
+        };
+        Self { shared: Arc::new(shared) }
     }
 
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -131,7 +149,7 @@ impl BatchLayer {
 impl_layer!(BatchLayer);
 
 impl Middleware for BatchLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let longest = self.shared.settings.max_inputs.as_usize().max(Inputs::MOST);
         let is_new = call.head.extensions.get::<Batched>().is_none();
         match call.body().and_then(|body| Inputs::read(body, call.summary())) {
@@ -146,14 +164,34 @@ impl Middleware for BatchLayer {
 }
 
 impl Shared {
+    /// A chain below a foreign layer has refused a merged call.
+    fn learn(&self, objection: &Objection) {
+        match objection {
+            Objection::DifferentKeys(keys) => {
+                let mut known = self.keys_below.write();
+                for key in keys {
+                    let is_known = known.iter().any(|other| Arc::ptr_eq(&other.0, &key.0));
+                    if !is_known && known.len() < MAX_KEYS_BELOW {
+                        known.push(key.clone());
+                    }
+                }
+            }
+            Objection::Undecidable if !self.has_warned.swap(true, Relaxed) => tracing::warn!(
+                "calls are not merged, since a layer below the batch layer changes their keys or \
+                 hides their route's conditions"
+            ),
+            Objection::Undecidable => {}
+        }
+    }
+
     /// Answers from the cache as far as it can, and fetches the rest.
-    async fn embed<E: Fault>(
+    async fn embed<E: InnerError>(
         self: &Arc<Self>,
         call: &mut Call,
         inputs: Inputs,
         next: &Next<E>,
     ) -> Result<Reply, E> {
-        let kind = Kind::of(call, &inputs);
+        let kind = Kind::of(call, &inputs, &self.keys_below.read().clone());
         let Some(mut known) = Known::look_up(call, kind.identity, &inputs).await else {
             return self.fetch(call, kind, inputs, next).await;
         };
@@ -171,7 +209,7 @@ impl Shared {
     }
 
     /// Sends `call`, in a batch if it can join one.
-    async fn fetch<E: Fault>(
+    async fn fetch<E: InnerError>(
         self: &Arc<Self>,
         call: &mut Call,
         kind: Kind,
@@ -179,7 +217,8 @@ impl Shared {
         next: &Next<E>,
     ) -> Result<Reply, E> {
         let due = Instant::now() + self.settings.max_delay.get();
-        let Some(place) = self.backlog.enter(call.body_len()).filter(|_| !call.is_due_by(due))
+        let Some(place) =
+            self.backlog.enter(call.body_len()).filter(|_| !call.urgency.is_due_by(due))
         else {
             return next.call(call).await;
         };
@@ -188,10 +227,7 @@ impl Shared {
         match ticket.wait(call).await {
             None => Ok(Reply::refuse(Refusal::deadline(), false)),
             Some(Share::Reply(reply)) => Ok(reply),
-            Some(Share::Failed(error, refusal)) => match error.map(|error| error.downcast()) {
-                Some(Ok(error)) => Err(*error),
-                _ => Ok(Reply::refuse(refusal, false)),
-            },
+            Some(Share::Failed(error)) => error.into_result(),
             Some(Share::Alone(turn)) => {
                 call.waited += due.elapsed();
                 member::send(call, &**next, turn, || ()).await

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::wallet::Aside;
 use crate::admission::Sizes;
-use crate::call::{Call, Journey, Mark};
+use crate::call::{Call, CallState, SendCount};
 use crate::endpoint::Idle;
 use crate::money::{Cost, Price};
 use crate::provider::{Ending, Summary, Usage, Verdict};
@@ -21,8 +21,8 @@ pub(super) struct Hold {
     price: Price,
     sizes: Arc<Mutex<Sizes>>,
     request: Arc<Summary>,
-    journey: Arc<Journey>,
-    began: (Mark, Instant),
+    journey: Arc<CallState>,
+    began: (SendCount, Instant),
     /// What is paid for if the request has left. With no answer, that is its input.
     usage: Usage,
 }
@@ -34,8 +34,8 @@ impl Hold {
         (price, sizes): (Price, Arc<Mutex<Sizes>>),
         call: &Call,
     ) -> Self {
-        let (request, journey) = (call.summary().clone(), call.journey.clone());
-        let (began, usage) = ((journey.mark(), Instant::now()), Usage::new(request.input, 0));
+        let (request, journey) = (call.summary().clone(), call.state.clone());
+        let (began, usage) = ((journey.send_count(), Instant::now()), Usage::new(request.input, 0));
         Self { aside, most, price, sizes, request, journey, began, usage }
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::wallet::{Aside, Wallet};
-use crate::call::reply::Refusal;
+use crate::call::Refusal;
 use crate::call::{Call, Priority};
 use crate::support::backlog::Backlog;
 use crate::support::clock::before;
@@ -52,7 +52,7 @@ impl Wallet {
         room: &Backlog,
     ) -> Decision {
         let first = self.line.lock().waiters.first_key_value().map(|(rank, _)| rank.0.0);
-        if first.is_none_or(|first| first < call.priority())
+        if first.is_none_or(|first| first < call.urgency.priority())
             && let Some(aside) = self.try_hold(amount).await?
         {
             return Ok(aside);
@@ -77,7 +77,7 @@ impl<'a> Wait<'a> {
         Self {
             wallet,
             call,
-            rank: (Reverse(call.priority()), line.arrivals),
+            rank: (Reverse(call.urgency.priority()), line.arrivals),
             since: Instant::now(),
         }
     }
@@ -93,16 +93,22 @@ impl<'a> Wait<'a> {
             if latest.is_some_and(|latest| latest <= Instant::now()) {
                 return Err(wallet.all_is_held());
             }
-            if call.is_due_by(Instant::now()) {
+            if call.urgency.is_due_by(Instant::now()) {
                 return Err(Refusal::deadline());
             }
             let mut decision = self.join(need);
+            let call = self.call;
+            let mut raised = std::pin::pin!(call.urgency.raised());
             let decided = poll_fn(|cx| -> Poll<_> {
-                call.journey.on_raise.register(cx.waker());
+                while let Some(signal) = raised.as_mut().as_pin_mut()
+                    && signal.poll(cx).is_ready()
+                {
+                    raised.set(call.urgency.raised());
+                }
                 self.follow_priority();
                 Pin::new(&mut decision).poll(cx)
             });
-            let due = latest.into_iter().chain(call.deadline()).min();
+            let due = latest.into_iter().chain(call.urgency.deadline()).min();
             if let Some(Ok(decision)) = before(due, decided).await {
                 return decision;
             }
@@ -122,7 +128,7 @@ impl<'a> Wait<'a> {
     }
 
     fn follow_priority(&mut self) {
-        let (old, new) = (self.rank, (Reverse(self.call.priority()), self.rank.1));
+        let (old, new) = (self.rank, (Reverse(self.call.urgency.priority()), self.rank.1));
         if new != old {
             self.rank = new;
             let waiters = &mut self.wallet.line.lock().waiters;
@@ -135,7 +141,7 @@ impl<'a> Wait<'a> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         self.wallet.line.lock().waiters.remove(&self.rank);
-        self.call.journey.log().queued += self.since.elapsed();
+        self.call.state.add_queued(self.since.elapsed());
     }
 }
 

@@ -14,9 +14,9 @@ use http::request::Parts;
 use parking_lot::Mutex;
 
 use crate::admission::{Alert, Calendar, Sizes};
-use crate::call::reply::{Refusal, RefusalKind, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Intake};
+use crate::call::{Call, ChainSettings};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Refusal, RefusalKind, Reply};
 use crate::endpoint::{self, DEFAULT_KEYS, GLOBAL, Keyed, OVERFLOW};
 use crate::fleet::Store;
 use crate::fleet::seam::FleetStore;
@@ -182,7 +182,7 @@ impl BudgetLayer {
 impl_layer!(BudgetLayer);
 
 impl Middleware for BudgetLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.shared.keep_published();
         let hold = match self.shared.hold(call).await {
             Ok(hold) => hold,
@@ -195,8 +195,8 @@ impl Middleware for BudgetLayer {
         Ok(reply)
     }
 
-    fn amend(&self, intake: &mut Intake) {
-        intake.add_key(self.shared.settings.key.as_ref());
+    fn configure(&self, intake: &mut ChainSettings) {
+        intake.keys.extend(self.shared.settings.key.clone());
     }
 }
 

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Deserializer};
 
 use crate::admission::{Calendar, OnAlert};
-use crate::endpoint::{DEFAULT_KEYS, KeyFn};
+use crate::call::KeyFn;
+use crate::endpoint::DEFAULT_KEYS;
 use crate::fleet::Store;
 use crate::support::backlog;
 use crate::support::setting::{Amount, Count, Expect, Share, Wait, Window};

@@ -10,7 +10,7 @@ use super::fleet::Member;
 use super::line::Line;
 use super::settings::Settings;
 use crate::admission::{Alarm, Alert, Period};
-use crate::call::reply::{Refusal, RefusalKind};
+use crate::call::{Refusal, RefusalKind};
 use crate::endpoint::Idle;
 use crate::money::Cost;
 use crate::support::clock::{Clock, Time};
@@ -117,13 +117,13 @@ impl Wallet {
 
     pub(super) fn deny(&self, balance: &Balance) -> Offer {
         match balance.spent >= self.settings.nanos() {
-            true => Err(self.refusal("spent").after(balance.resets_in)),
+            true => Err(self.refusal("spent").with_retry_after(balance.resets_in)),
             false => Ok(None),
         }
     }
 
     pub(super) fn all_is_held(&self) -> Refusal {
-        self.refusal("held by calls in flight").after(Duration::from_secs(1))
+        self.refusal("held by calls in flight").with_retry_after(Duration::from_secs(1))
     }
 
     fn refusal(&self, how: &str) -> Refusal {

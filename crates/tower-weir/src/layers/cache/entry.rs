@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, response::Parts};
 
-use crate::call::Chosen;
+use crate::call::ChosenTarget;
 use crate::provider::{Ending, Usage, headers};
 
 const NO_USAGE: u8 = 0;
@@ -14,11 +14,11 @@ pub(super) struct Entry {
     pub(super) head: Parts,
     pub(super) body: Bytes,
     pub(super) ending: Ending,
-    pub(super) target: Option<Chosen>,
+    pub(super) target: Option<ChosenTarget>,
 }
 
 /// The route's target, and the headers that a later caller may have.
-pub(super) fn encode_head(target: Option<&Chosen>, all: &HeaderMap) -> Vec<u8> {
+pub(super) fn encode_head(target: Option<&ChosenTarget>, all: &HeaderMap) -> Vec<u8> {
     let kept = || all.iter().filter(|(name, _)| !headers::is_momentary(name.as_str()));
     let mut encoded = Vec::with_capacity(256);
     put_field(&mut encoded, target.map_or("", |target| &target.name).as_bytes());
@@ -65,7 +65,7 @@ pub(super) fn decode(mut entry: Bytes) -> Option<Entry> {
     let [model, name, routed_to] = [(); 3].map(|()| take_field(&mut entry));
     let model = text(&model?).map(Box::from);
     let target = (text(&name?).zip(text(&routed_to?)))
-        .map(|(name, model)| Chosen { name: name.into(), model: model.into() });
+        .map(|(name, model)| ChosenTarget { name: name.into(), model: model.into() });
 
     let (mut head, ()) = Response::new(()).into_parts();
     let headers = entry.try_get_u32().ok()?;

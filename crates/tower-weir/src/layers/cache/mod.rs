@@ -12,9 +12,9 @@ use http::header::{AGE, CACHE_STATUS};
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use crate::call::reply::{RefusalKind, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Intake, Recorder, Reuse, Source};
+use crate::call::{Call, ChainSettings, Reuse, Scoped, Source};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{RefusalKind, Reply};
 use crate::provider::Verdict;
 use crate::support::setting::{Count, Hook, Span, Wait, setters};
 use crate::support::store::{CacheStore, DynStore, Found, Key, Lease, Shared, Store};
@@ -143,7 +143,7 @@ impl CacheLayer {
 
     /// Waits for another process that is fetching the answer, but leaves time to do without it.
     async fn lease(&self, key: Key, call: &Call) -> Result<Option<Lease>, Found> {
-        let left = call.deadline().map(|deadline| deadline.duration_since(Instant::now()));
+        let left = call.urgency.deadline().map(|deadline| deadline.duration_since(Instant::now()));
         let patience = left.map_or(LEASE_PATIENCE, |left| LEASE_PATIENCE.min(left / 2));
         timeout(patience, self.store.lease(key)).await.unwrap_or(Ok(None))
     }
@@ -156,9 +156,10 @@ impl CacheLayer {
         let status = format!("weir; {status}; ttl={}", ttl as i64 - age as i64);
         head.headers.append(CACHE_STATUS, status.try_into().ok()?);
         head.headers.insert(AGE, age.into());
-        let mut log = call.journey.log();
-        (log.source, log.target) = (Source::Cache, target);
-        drop(log);
+        let mut record = call.state.record();
+        record.origin.source = Source::Cache;
+        record.origin.target = target;
+        drop(record);
         Some(Reply::whole(head, body, ending))
     }
 }
@@ -166,7 +167,7 @@ impl CacheLayer {
 impl_layer!(CacheLayer);
 
 impl Middleware for CacheLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let Some(identity) = call.identity() else { return next.call(call).await };
         let (key, reuse) =
             (Key { identity, names_its_caller: call.names_its_caller() }, call.reuse());
@@ -194,10 +195,11 @@ impl Middleware for CacheLayer {
         }
 
         let recorder = record::recorder(self.store.clone(), key, lease);
-        let lent = Lent { outer: call.recorder.replace(recorder), call };
-        let result = next.call(lent.call).await;
-        let recorder = lent.call.recorder.take();
-        drop(lent);
+        // The call carries the recorder, and with it the lease, only while it is below this layer.
+        let mut below = Scoped::new(call, |call| &mut call.recorder, Some(recorder));
+        let result = next.call(&mut below).await;
+        let recorder = below.recorder.take();
+        drop(below);
         // The failure took time, in which the answer has aged, or been replaced.
         if is_stale
             && result.as_ref().map_or(true, is_outage)
@@ -207,7 +209,7 @@ impl Middleware for CacheLayer {
         }
         let mut reply = result?;
         if let Some(recorder) = recorder {
-            recorder(&call.journey, &mut reply);
+            recorder(&call.state, &mut reply);
         }
         let why = match reuse {
             Reuse::Any if is_stale => Forward::Stale,
@@ -217,20 +219,8 @@ impl Middleware for CacheLayer {
         Ok(why.mark(reply, call))
     }
 
-    fn amend(&self, intake: &mut Intake) {
-        intake.store = Some(self.store.clone());
-    }
-}
-
-/// A call that carries this layer's recorder, and its lease, for as long as it is below this layer.
-struct Lent<'a> {
-    call: &'a mut Call,
-    outer: Option<Recorder>,
-}
-
-impl Drop for Lent<'_> {
-    fn drop(&mut self) {
-        self.call.recorder = self.outer.take();
+    fn configure(&self, settings: &mut ChainSettings) {
+        settings.store = Some(self.store.clone());
     }
 }
 
@@ -249,7 +239,7 @@ enum Forward {
 
 impl Forward {
     fn mark(self, mut reply: Reply, call: &Call) -> Reply {
-        let is_collapsed = call.journey.log().source == Source::Flight;
+        let is_collapsed = call.state.record().origin.source == Source::Flight;
         let status = match (self, is_collapsed) {
             (Self::Miss, false) => "weir; fwd=miss",
             (Self::Miss, true) => "weir; fwd=miss; collapsed",

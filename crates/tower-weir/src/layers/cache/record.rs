@@ -6,20 +6,19 @@ use bytes::Bytes;
 
 use super::entry;
 use crate::body::Joined;
-use crate::call::reply::{Observer, Reply};
-use crate::call::{Journey, Recorder};
+use crate::call::{CallState, Recorder};
+use crate::call::{Observer, Reply};
 use crate::provider::{Ending, Verdict};
 use crate::support::store::{Key, Lease, Store};
 
 pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Recorder {
     let lease = lease.map(Arc::new);
-    Arc::new(move |journey: &Journey, reply: &mut Reply| {
-        let log = journey.log();
-        if reply.verdict() != Verdict::Success || log.is_fallback || log.has_cached_parts {
+    Arc::new(move |state: &CallState, reply: &mut Reply| {
+        let origin = state.record().origin.clone();
+        if reply.verdict() != Verdict::Success || origin.is_fallback || origin.has_cached_parts {
             return;
         }
-        let head = entry::encode_head(log.target.as_ref(), &reply.head.headers);
-        drop(log);
+        let head = entry::encode_head(origin.target.as_ref(), &reply.head.headers);
         reply.observe(Recording {
             head,
             body: Some(Joined::default()),

@@ -13,9 +13,9 @@ use std::time::Duration;
 use http::request::Parts;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::reply::{Refusal, RefusalKind, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Intake};
+use crate::call::{Call, ChainSettings};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Refusal, RefusalKind, Reply};
 use crate::endpoint::{self, Keyed, OVERFLOW};
 use crate::provider::Verdict;
 use crate::support::backlog::Backlog;
@@ -136,15 +136,15 @@ impl CircuitBreakerLayer {
 impl_layer!(CircuitBreakerLayer);
 
 impl Middleware for CircuitBreakerLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let circuit = self.shared.circuit_of(call);
         self.shared.keep_published();
         let waits = self.shared.settings.when_open == WhenOpen::Wait && call.max_wait.is_none();
         if waits {
             call.keep = true;
-            call.journey.log().is_sheltered = true;
+            call.state.note_waiting_breaker();
         }
-        let journey = call.journey.clone();
+        let journey = call.state.clone();
         loop {
             let admitted = match circuit.admit() {
                 Err(_) if waits => Box::pin(self.shared.wait(&circuit, call)).await,
@@ -154,7 +154,7 @@ impl Middleware for CircuitBreakerLayer {
                 Ok(permit) => permit,
                 Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
             };
-            let mark = journey.mark();
+            let mark = journey.send_count();
             match permit.unless_recalled(next.call(call), || journey.is_sent_since(mark)).await {
                 Some(result) => return judge(result, permit),
                 None if call.is_spent => return Ok(Reply::refuse(open(&circuit), call.is_grpc())),
@@ -163,8 +163,8 @@ impl Middleware for CircuitBreakerLayer {
         }
     }
 
-    fn amend(&self, intake: &mut Intake) {
-        intake.add_key(self.shared.settings.key.as_ref());
+    fn configure(&self, intake: &mut ChainSettings) {
+        intake.keys.extend(self.shared.settings.key.clone());
     }
 }
 
@@ -208,7 +208,7 @@ impl Shared {
         let wait = until.saturating_sub(self.clock.now());
         // A probe may end at any moment.
         let soon = if state == CircuitState::Open { wait } else { Duration::from_secs(1) };
-        open(circuit).after(wait.min(soon))
+        open(circuit).with_retry_after(wait.min(soon))
     }
 
     async fn wait(&self, circuit: &Arc<Circuit>, call: &Call) -> Result<Permit, Refusal> {
@@ -225,13 +225,13 @@ impl Shared {
                 Ok(permit) => return Ok(permit),
                 Err(denial) => denial,
             };
-            let again = self.clock.instant_of(until) + HANDICAP * call.journey.attempts().min(20);
-            if call.is_due_by(if state == CircuitState::Open { again } else { since }) {
+            let again = self.clock.instant_of(until) + HANDICAP * call.state.attempts().min(20);
+            if call.urgency.is_due_by(if state == CircuitState::Open { again } else { since }) {
                 return Err(self.refusal(circuit, (state, until)));
             }
-            _ = timeout_at(call.deadline().map_or(again, |due| due.min(again)), room).await;
+            _ = timeout_at(call.urgency.deadline().map_or(again, |due| due.min(again)), room).await;
             let before = std::mem::replace(&mut since, Instant::now());
-            call.journey.log().queued += since - before;
+            call.state.add_queued(since - before);
         }
     }
 

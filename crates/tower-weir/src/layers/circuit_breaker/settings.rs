@@ -2,7 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::endpoint::{DEFAULT_KEYS, KeyFn};
+use crate::call::KeyFn;
+use crate::endpoint::DEFAULT_KEYS;
 use crate::support::backlog;
 use crate::support::setting::{Count, Hook, Share, Span, Window};
 

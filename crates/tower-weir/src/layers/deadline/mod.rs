@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use crate::call::reply::{Refusal, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Intake};
-use crate::support::clock::before;
+use tokio::time::Instant;
+
+use crate::call::{
+    Call, ChainSettings, InnerError, Middleware, Next, Refusal, Reply, Scoped, impl_layer,
+};
 use crate::support::setting::Span;
 
 /// Ends a call that takes too long in all: its queue, its attempts and its body.
@@ -14,8 +15,9 @@ use crate::support::setting::Span;
 /// layers below start no wait that would pass the deadline. A request's own
 /// [`Deadline`](crate::Deadline) applies if it is the earlier one.
 ///
-/// It belongs inside the meter and outside the cache. [`TimeoutLayer`](crate::TimeoutLayer) limits
-/// a single attempt.
+/// It limits what is below it, so it belongs inside the meter and outside the cache. Below the
+/// retries it would limit each attempt, and one that it ended would not be tried again:
+/// [`TimeoutLayer`](crate::TimeoutLayer) is the layer for that.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -49,18 +51,26 @@ impl DeadlineLayer {
 impl_layer!(DeadlineLayer);
 
 impl Middleware for DeadlineLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
-        let Some(deadline) = call.deadline() else { return next.call(call).await };
-        let is_in_time = !call.is_due_by(tokio::time::Instant::now());
-        if is_in_time && let Some(result) = before(Some(deadline), next.call(call)).await {
+    const IS_PASSIVE: bool = true;
+
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        let now = Instant::now();
+        let own_deadline = call.urgency.own_deadline_or(self.total.map(|total| now + total.get()));
+        let mut call = Scoped::new(call, |call| &mut call.urgency.own_deadline, own_deadline);
+        let urgency = call.urgency.clone();
+        if !urgency.is_due_by(now)
+            && let Some(result) = urgency.before_deadline(next.call(&mut call)).await
+        {
             let mut reply = result?;
-            reply.guard(|body| body.with_deadline(deadline));
+            if let Some(deadline) = urgency.deadline() {
+                reply.guard(|body| body.with_deadline(deadline));
+            }
             return Ok(reply);
         }
         Ok(Reply::refuse(Refusal::deadline(), call.is_grpc()))
     }
 
-    fn amend(&self, intake: &mut Intake) {
-        intake.total = intake.total.into_iter().chain(self.total.map(Span::get)).min();
+    fn configure(&self, settings: &mut ChainSettings) {
+        settings.total = settings.total.into_iter().chain(self.total.map(Span::get)).min();
     }
 }

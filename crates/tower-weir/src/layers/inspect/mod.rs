@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
-use crate::call::service::impl_layer;
-use crate::call::{Inspection, Scope};
+use crate::call::impl_layer;
+use crate::call::{Chain, ChainSettings, Inspection, Scope};
 use crate::provider::Api;
 use crate::support::setting::{Count, Header, Hook, setters};
 
 /// Tells all the other layers how to read a request. They work without it.
 ///
-/// It belongs outside all other layers.
+/// It belongs outside all other layers. If a stack has two, both apply: a call is in the scope of
+/// each, and the inner one's tokenizer and APIs come first.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -77,9 +78,11 @@ impl InspectLayer {
         self
     }
 
-    pub(crate) fn amend(&self, intake: &mut crate::call::Intake) {
-        intake.inspection = Some(self.settings.clone());
+    pub(crate) fn configure(&self, settings: &mut ChainSettings) {
+        settings.inspect_with(&self.settings);
     }
 }
 
-impl_layer!(InspectLayer, |layer, chain| chain.amended(|intake| layer.amend(intake)));
+impl_layer!(InspectLayer, |layer, inner| {
+    Chain::over(inner).configured(|settings| layer.configure(settings))
+});

@@ -11,9 +11,9 @@ use http::request::Parts;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use crate::call::reply::{Observer, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Account, Call, Outcome};
+use crate::call::{Call, Outcome, Scoped};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Observer, Reply};
 use crate::money::Prices;
 use crate::provider::{Ending, Verdict};
 use crate::support::setting::Hook;
@@ -82,13 +82,15 @@ impl MeterLayer {
 impl_layer!(MeterLayer);
 
 impl Middleware for MeterLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    const IS_PASSIVE: bool = true;
+
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let span = span::open(call.summary(), &call.head.uri);
         let tab = Arc::new(Tab::open(call, self.books.clone(), self.on_outcome.clone()));
         let is_stream = call.summary().is_stream;
         let mut watch = Watch { tab, span: span.clone(), began: Instant::now(), is_silent: false };
-        let paid = Paid { outer: call.account.replace(watch.tab.clone()), call };
-        let mut result = next.call(paid.call).instrument(span).await;
+        let mut below = Scoped::new(call, |call| &mut call.payer, Some(watch.tab.clone() as _));
+        let mut result = next.call(&mut below).instrument(span).await;
         match &mut result {
             Ok(reply) => {
                 // An error's body is no first chunk, and would make an outage look fast.
@@ -98,18 +100,6 @@ impl Middleware for MeterLayer {
             Err(_) => watch.end(&Ending::bare(Verdict::Failed)),
         }
         result
-    }
-}
-
-/// A call that goes on this layer's tab, for as long as it is below this layer.
-struct Paid<'a> {
-    call: &'a mut Call,
-    outer: Option<Arc<dyn Account>>,
-}
-
-impl Drop for Paid<'_> {
-    fn drop(&mut self) {
-        self.call.account = self.outer.take();
     }
 }
 
@@ -137,7 +127,7 @@ impl Observer for Watch {
         let labels = [model, ("verdict", ending.verdict.as_str()), ("source", source.as_str())];
         telemetry::CALLS.add(&labels, 1);
         telemetry::DURATION.record(&[model], self.began.elapsed());
-        span::close(std::mem::replace(&mut self.span, Span::none()), ending, &self.tab.journey);
+        span::close(std::mem::replace(&mut self.span, Span::none()), ending, &self.tab.state);
     }
 }
 

@@ -4,7 +4,7 @@ use http::Uri;
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::call::Journey;
+use crate::call::CallState;
 use crate::provider::{Ending, Host, Summary, Verdict};
 
 pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
@@ -37,7 +37,7 @@ pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
     )
 }
 
-pub(super) fn close(span: Span, ending: &Ending, journey: &Journey) {
+pub(super) fn close(span: Span, ending: &Ending, state: &CallState) {
     if span.is_disabled() {
         return;
     }
@@ -51,12 +51,9 @@ pub(super) fn close(span: Span, ending: &Ending, journey: &Journey) {
     if ending.verdict != Verdict::Success {
         span.record("error.type", ending.verdict.as_str()).record("otel.status_code", "error");
     }
-    let (source, queued, cost) = {
-        let log = journey.log();
-        (log.source, log.queued, log.charges.cost())
-    };
+    let source = state.record().origin.source;
     span.record("weir.source", source.as_str())
-        .record("weir.attempts", journey.attempts())
-        .record("weir.queued_seconds", queued.as_secs_f64())
-        .record("weir.cost", cost.map(|cost| cost.as_f64()));
+        .record("weir.attempts", state.attempts())
+        .record("weir.queued_seconds", state.queued().as_secs_f64())
+        .record("weir.cost", state.cost().map(|cost| cost.as_f64()));
 }

@@ -17,7 +17,7 @@ use super::limiter::Common;
 use super::opening::{Cause, ON_CHANGE, Opening};
 use super::queue::{Queue, Rank, is_hopeless};
 use crate::admission::Alert;
-use crate::call::reply::{Refusal, RefusalKind};
+use crate::call::{Refusal, RefusalKind};
 use crate::endpoint::{GLOBAL, Idle};
 use crate::provider::{Host, Summary};
 use crate::support::clock::{Time, before};

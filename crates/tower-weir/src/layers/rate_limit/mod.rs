@@ -27,15 +27,15 @@ use reservation::Reservation;
 pub(crate) use settings::Settings;
 pub use snapshot::{LaneSnapshot, QuotaSnapshot};
 
-use crate::call::reply::Reply;
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Intake};
+use crate::call::Reply;
+use crate::call::{Call, ChainSettings};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
 use crate::support::telemetry::Gauges;
 
 impl_layer!(RateLimitLayer);
 
 impl Middleware for RateLimitLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let lane = self.limiter.lane_of(call);
         self.limiter.keep_published();
         let reservation = match wait::admit(&lane, call).await {
@@ -47,8 +47,8 @@ impl Middleware for RateLimitLayer {
         Ok(reply)
     }
 
-    fn amend(&self, intake: &mut Intake) {
-        intake.add_key(self.limiter.common.settings.key.as_ref());
+    fn configure(&self, intake: &mut ChainSettings) {
+        intake.keys.extend(self.limiter.common.settings.key.clone());
         if let Some(header) = &self.limiter.common.settings.priority_header {
             intake.priority_header = Some(header.0.clone());
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::limits::Quota;
-use crate::call::reply::{Refusal, RefusalKind};
+use crate::call::{Refusal, RefusalKind};
 use crate::fleet::Link;
 use crate::support::clock::Time;
 
@@ -67,7 +67,7 @@ impl Opening {
             (time, _) => time.saturating_sub(now),
         };
         let message = format!("the call cannot wait long enough for {lane}: {}", self.cause);
-        Refusal::new(RefusalKind::RateLimited, message).after(wait)
+        Refusal::new(RefusalKind::RateLimited, message).with_retry_after(wait)
     }
 }
 

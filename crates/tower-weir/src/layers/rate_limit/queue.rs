@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 
 use super::ledger::Booking;
 use super::opening::{Cause, Opening};
-use crate::call::reply::{Refusal, RefusalKind};
 use crate::call::{Call, Priority};
+use crate::call::{Refusal, RefusalKind};
 use crate::provider::Summary;
 use crate::support::backlog::{Backlog, Place};
 use crate::support::clock::Time;
@@ -30,8 +30,8 @@ pub(super) struct Rank {
 impl Rank {
     /// The rank of a call that has not had to wait yet.
     pub(super) fn last_of(call: &Call) -> Self {
-        let attempts = call.journey.attempts();
-        Self { priority: Reverse(call.priority()), arrival: u64::MAX, attempts }
+        let attempts = call.state.attempts();
+        Self { priority: Reverse(call.urgency.priority()), arrival: u64::MAX, attempts }
     }
 
     pub(super) fn priority(self) -> Priority {
@@ -99,7 +99,8 @@ impl Queue {
                 true => format!("waiting calls fill max_queue_bytes of {}", room.backlog.max_bytes),
                 false => format!("waiting calls fill max_queue of {}", room.max_len),
             };
-            let full = Refusal::new(RefusalKind::QueueFull, message).after(Duration::from_secs(1));
+            let full = Refusal::new(RefusalKind::QueueFull, message)
+                .with_retry_after(Duration::from_secs(1));
             let lower = self.waiters.iter().rev();
             let lower = lower.take_while(|(other, _)| other.priority() < rank.priority());
             let would_help = room.backlog.could_take(bytes, lower.map(|(_, it)| &it.place));

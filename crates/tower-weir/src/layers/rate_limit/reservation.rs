@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::lane::Lane;
 use super::ledger::{Answer, Booking, End};
-use crate::call::reply::Reply;
-use crate::call::{Call, Journey, Mark};
+use crate::call::Reply;
+use crate::call::{Call, CallState, SendCount};
 use crate::provider::{Advice, Ending, Summary, Verdict, quota_readings};
 use crate::support::telemetry;
 
@@ -15,15 +15,15 @@ pub(super) struct Reservation {
     lane: Arc<Lane>,
     booking: Option<Box<Booking>>,
     request: Arc<Summary>,
-    journey: Arc<Journey>,
-    admitted: Mark,
+    journey: Arc<CallState>,
+    admitted: SendCount,
 }
 
 impl Reservation {
     pub(super) fn new(lane: Arc<Lane>, booking: Box<Booking>, call: &Call) -> Self {
         lane.keep_linked();
-        let (request, journey) = (call.summary().clone(), call.journey.clone());
-        Self { lane, booking: Some(booking), request, admitted: journey.mark(), journey }
+        let (request, journey) = (call.summary().clone(), call.state.clone());
+        Self { lane, booking: Some(booking), request, admitted: journey.send_count(), journey }
     }
 
     /// Learns from the response's head now, and settles when its body ends.

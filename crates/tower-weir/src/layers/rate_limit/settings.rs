@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::limits::{Algorithm, Limits, limit_table};
 use crate::admission::OnAlert;
+use crate::call::KeyFn;
 use crate::call::Priority;
-use crate::endpoint::KeyFn;
 use crate::fleet::Store;
 use crate::support::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
 

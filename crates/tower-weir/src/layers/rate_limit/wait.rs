@@ -15,7 +15,7 @@ use super::ledger::{Booking, End};
 use super::queue::{Decision, Rank, is_hopeless};
 use crate::admission::MAX_TRANSIT;
 use crate::call::Call;
-use crate::call::reply::Refusal;
+use crate::call::Refusal;
 use crate::support::clock::Time;
 use crate::support::telemetry;
 
@@ -91,7 +91,7 @@ impl<'a> Wait<'a> {
         let asking = state.fleet.as_ref().filter(|_| opening.is_pending());
         let answered_by = asking.map_or(Time::ZERO, |member| self.since + member.patience());
         self.waits_until = latest.map(|latest| latest.max(answered_by));
-        if is_hopeless(self.waits_until, &opening, now) || call.is_due_by(earliest) {
+        if is_hopeless(self.waits_until, &opening, now) || call.urgency.is_due_by(earliest) {
             return Err(opening.refusal(&lane.names.lane, now));
         }
         let request = (call.summary().clone(), call.body_len());
@@ -103,8 +103,14 @@ impl<'a> Wait<'a> {
     /// `None` if the call has lost its place, and should join again.
     async fn decided(&mut self) -> Option<Decision> {
         let mut timer: Option<Pin<Box<Sleep>>> = None;
+        let call = self.call;
+        let mut raised = std::pin::pin!(call.urgency.raised());
         let decision = poll_fn(|cx| {
-            self.call.journey.on_raise.register(cx.waker());
+            while let Some(signal) = raised.as_mut().as_pin_mut()
+                && signal.poll(cx).is_ready()
+            {
+                raised.set(call.urgency.raised());
+            }
             self.follow_priority();
             if let Some(Poll::Ready(sent)) = self.decision.as_mut().map(|d| Pin::new(d).poll(cx)) {
                 self.decision = None;
@@ -120,18 +126,18 @@ impl<'a> Wait<'a> {
         // Joining again lets the call go if it just can, and else tells why not.
         self.leave();
         match decision {
-            None if self.call.is_due_by(Instant::now()) => Some(Err(Refusal::deadline())),
+            None if self.call.urgency.is_due_by(Instant::now()) => Some(Err(Refusal::deadline())),
             decision => decision,
         }
     }
 
     fn due(&self) -> Option<Instant> {
         let latest = self.waits_until.map(|latest| self.lane.common.clock.instant_of(latest));
-        latest.into_iter().chain(self.call.deadline()).min()
+        latest.into_iter().chain(self.call.urgency.deadline()).min()
     }
 
     fn follow_priority(&mut self) {
-        let (old, new) = (self.rank, self.rank.raised_to(self.call.priority()));
+        let (old, new) = (self.rank, self.rank.raised_to(self.call.urgency.priority()));
         if new != old {
             self.rank = new;
             self.lane.loosen(|State { queue, .. }, _| {
@@ -161,7 +167,7 @@ impl Drop for Wait<'_> {
     fn drop(&mut self) {
         self.leave();
         let waited = self.lane.common.clock.now() - self.since;
-        self.call.journey.log().queued += waited;
+        self.call.state.add_queued(waited);
         telemetry::QUEUE_WAIT.record(&self.lane.label(), waited);
     }
 }

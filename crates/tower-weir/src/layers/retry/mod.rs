@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use tower::retry::budget::{Budget as _, TpsBudget};
 
 use crate::call::Call;
-use crate::call::reply::{RefusalKind, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{RefusalKind, Reply};
 use crate::endpoint::{DEFAULT_KEYS, Idle, Keyed};
 use crate::provider::Verdict;
 use crate::support::backlog::Backlog;
@@ -110,7 +110,7 @@ impl JitterRetryLayer {
 impl_layer!(JitterRetryLayer);
 
 impl Middleware for JitterRetryLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let Shared { settings, backlog, .. } = &*self.shared;
         if call.body().is_none() || settings.attempts.0 == 1 {
             return next.call(call).await;
@@ -121,7 +121,7 @@ impl Middleware for JitterRetryLayer {
         let mut tries = Tries::default();
         let mut last: Option<Box<Result<Reply, E>>> = None;
         loop {
-            let mark = call.journey.mark();
+            let sends = call.state.send_count();
             let mut result = next.call(call).await;
             let setback = match &mut result {
                 Ok(reply) if is_outranked(reply) => return last.map_or(result, |last| *last),
@@ -132,7 +132,7 @@ impl Middleware for JitterRetryLayer {
                     }
                     Setback::of(reply)
                 }
-                Err(_) => Some(Setback::transport(call.journey.is_sent_since(mark))),
+                Err(_) => Some(Setback::transport(call.state.is_sent_since(sends))),
             };
             let Some(setback) = setback else { return result };
             let Some(delay) = self.shared.delay(call, setback, &mut tries, &budget) else {
@@ -178,7 +178,7 @@ impl Shared {
         tries: &mut Tries,
         budget: &TpsBudget,
     ) -> Option<Duration> {
-        let left = call.deadline().map(|deadline| deadline.duration_since(Instant::now()));
+        let left = call.urgency.deadline().map(|deadline| deadline.duration_since(Instant::now()));
         let is_stateful = call.summary().is_stateful;
         let delay = tries.backoff(&self.settings, setback, is_stateful, left, fastrand::f64())?;
         // A call that has somewhere else to go does not sit out a throttle.
@@ -186,7 +186,7 @@ impl Shared {
         if is_throttled && call.max_wait.is_some_and(|max_wait| delay > max_wait) {
             return None;
         }
-        let is_free = is_throttled || call.journey.log().is_sheltered;
+        let is_free = is_throttled || call.state.has_waiting_breaker();
         (is_free || budget.withdraw()).then_some(delay)
     }
 }

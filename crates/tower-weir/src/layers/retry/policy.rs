@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::call::reply::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
+use crate::call::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
 use crate::provider::{Advice, Verdict};
 use crate::support::backlog;
 use crate::support::setting::{Count, Factor, Span, Wait};

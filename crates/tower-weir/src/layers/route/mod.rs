@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use http::HeaderName;
 use http::header::SET_COOKIE;
+use http::request::Parts;
 use tokio::time::Instant;
 
-use crate::call::reply::{OPENING_BYTES, OPENING_PATIENCE, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
-use crate::call::{Call, Chosen, Intake};
-use crate::provider::{PricedAs, Verdict};
+use crate::call::{Call, ChainSettings, ChosenTarget};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{OPENING_BYTES, OPENING_PATIENCE, Reply};
+use crate::provider::{PricedAs, Summary, Verdict};
 use crate::support::setting::{ByModel, ConfigError};
 use crate::support::telemetry;
 pub use target::Target;
@@ -97,10 +98,9 @@ impl RouteLayer {
         })
     }
 
-    fn conditions_for(&self, call: &Call) -> Vec<bool> {
-        let route = self.routes.get(call.summary().model()).zip(call.body());
-        let Some((route, body)) = route else { return Vec::new() };
-        route.iter().filter(|it| it.has_condition()).map(|it| it.takes(call, body)).collect()
+    fn conditions_for(&self, head: &Parts, body: &[u8], request: &Summary) -> Vec<bool> {
+        let route = self.routes.get(request.model()).into_iter().flatten();
+        route.filter(|it| it.has_condition()).map(|it| it.takes(head, body, request)).collect()
     }
 
     /// The targets that `call` may go to, in order.
@@ -110,14 +110,14 @@ impl RouteLayer {
             return Vec::new();
         };
         let most = if request.is_stateful { 1 } else { route.len() };
-        route.iter().filter(|target| target.takes(call, body)).take(most).collect()
+        route.iter().filter(|target| target.takes(&call.head, body, request)).take(most).collect()
     }
 }
 
 impl_layer!(RouteLayer);
 
 impl Middleware for RouteLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let targets = self.targets_for(call);
         let mut best: Option<Answer<'_, E>> = None;
         for (place, &target) in targets.iter().enumerate() {
@@ -125,7 +125,7 @@ impl Middleware for RouteLayer {
             let Some(result) = Box::pin(ask(target, call, next, has_next)).await else { continue };
             let answer = Answer { result, target, is_fallback: place > 0 };
             let Some(cause) = answer.setback(call) else { return answer.deliver(call) };
-            if !has_next || call.is_due_by(Instant::now()) {
+            if !has_next || call.urgency.is_due_by(Instant::now()) {
                 return answer.or(best).deliver(call);
             }
             tracing::info!(from = &*target.name.text, cause, "trying the next target");
@@ -142,16 +142,18 @@ impl Middleware for RouteLayer {
         }
     }
 
-    fn amend(&self, intake: &mut Intake) {
+    fn configure(&self, settings: &mut ChainSettings) {
         if self.routes.0.values().flatten().any(Target::has_condition) {
             let layer = self.clone();
-            intake.conditions.push(Arc::new(move |call| layer.conditions_for(call)));
+            settings.conditions.push(Arc::new(move |head, body, request| {
+                layer.conditions_for(head, body, request)
+            }));
         }
     }
 }
 
 /// Sends `call` to `target`, unless its model cannot be changed.
-async fn ask<E: Fault>(
+async fn ask<E: InnerError>(
     target: &Target,
     call: &Call,
     next: &Next<E>,
@@ -211,10 +213,11 @@ impl<E> Answer<'_, E> {
 
     fn deliver(self, call: &Call) -> Result<Reply, E> {
         let Target { name, destination, .. } = self.target;
-        let mut log = call.journey.log();
-        log.target = Some(Chosen { name: name.text.clone(), model: destination.model.clone() });
-        log.is_fallback |= self.is_fallback;
-        drop(log);
+        let mut record = call.state.record();
+        let model = destination.model.clone();
+        record.origin.target = Some(ChosenTarget { name: name.text.clone(), model });
+        record.origin.is_fallback |= self.is_fallback;
+        drop(record);
         let mut reply = self.result?;
         reply.head.headers.insert(TARGET, name.header.clone());
         // The caller would take a cookie for its own host's, and send it there.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::HeaderValue;
 use http::request::Parts;
 use serde::{Deserialize, Deserializer};
 
 use crate::call::Call;
-use crate::call::reply::Reply;
-use crate::provider::{ApiKey, BaseUrl, Destination};
+use crate::call::Reply;
+use crate::provider::{ApiKey, BaseUrl, Destination, Summary};
 use crate::support::setting::{ConfigError, Count, Expect, Hook, Wait, setters};
 
 /// Long enough to sit out a burst, and short enough that a person is still waiting.
@@ -142,11 +141,10 @@ impl Target {
         self.max_input_tokens.is_some() || self.condition.is_some()
     }
 
-    pub(super) fn takes(&self, call: &Call, body: &Bytes) -> bool {
-        let request = call.summary();
+    pub(super) fn takes(&self, head: &Parts, body: &[u8], request: &Summary) -> bool {
         self.max_input_tokens.is_none_or(|most| request.input <= most.0)
-            && !(request.is_bound_to_host() && self.destination.is_abroad(&call.head))
-            && self.condition.as_ref().is_none_or(|condition| condition.0(&call.head, body))
+            && !(request.is_bound_to_host() && self.destination.is_abroad(head))
+            && self.condition.as_ref().is_none_or(|condition| condition.0(head, body))
     }
 
     /// True if `reply` finds fault with something that the target chose, and the caller did not.

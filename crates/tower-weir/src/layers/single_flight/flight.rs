@@ -2,7 +2,6 @@
 //!
 //! No task drives a flight. Whichever caller is polled does, and the last to leave drops it.
 
-use std::any::Any;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -19,20 +18,19 @@ use parking_lot::Mutex;
 use super::tape::Tape;
 use super::wakers::Wakers;
 use crate::body::{BodyError, BodyErrorKind, Polled};
-use crate::call::Journey;
-use crate::call::reply::{Refusal, Reply};
+use crate::call::CallState;
+use crate::call::{Reply, SharedError, SharedUrgency};
 use crate::provider::{Ending, Verdict};
 use crate::support::store::Identity;
 
 pub(super) type Table = DashMap<Identity, Weak<Flight>>;
 
-/// The inner service's error, whose type the table cannot name, and what the others get for it.
-pub(super) type Failure = (Box<dyn Any + Send>, Refusal);
-pub(super) type Attempt = BoxFuture<'static, Result<Reply, Failure>>;
+pub(super) type Attempt = BoxFuture<'static, Result<Reply, SharedError>>;
 
 pub(super) struct Flight {
     /// The first caller's.
-    pub(super) journey: Arc<Journey>,
+    pub(super) state: Arc<CallState>,
+    pub(super) callers: Arc<SharedUrgency>,
     stage: Mutex<Stage>,
     wakers: Arc<Wakers>,
     max_buffer_bytes: usize,
@@ -48,7 +46,7 @@ enum Stage {
     /// The response is in memory.
     Whole(Parts, Bytes, Ending),
     /// The error is for whoever comes first.
-    Failed(Option<Box<dyn Any + Send>>, Refusal),
+    Failed(SharedError),
     /// A layer below refused the first caller, which says nothing about the others.
     Refused(Option<Reply>),
 }
@@ -58,7 +56,7 @@ pub(super) enum Landing {
     Reply(Reply),
     /// The body is to be read from the [`Seat`].
     Stream(Parts),
-    Failed(Option<Box<dyn Any + Send>>, Refusal),
+    Failed(SharedError),
     /// The flight came to nothing for this caller, who should start again.
     Diverted,
 }
@@ -66,13 +64,14 @@ pub(super) enum Landing {
 impl Flight {
     pub(super) fn new(
         attempt: Attempt,
-        journey: Arc<Journey>,
+        state: Arc<CallState>,
+        callers: Arc<SharedUrgency>,
         identity: Identity,
         table: Arc<Table>,
         max_buffer_bytes: usize,
     ) -> Self {
         let stage = Mutex::new(Stage::Sending(attempt));
-        Self { journey, stage, wakers: Arc::default(), max_buffer_bytes, identity, table }
+        Self { state, callers, stage, wakers: Arc::default(), max_buffer_bytes, identity, table }
     }
 
     /// True if a new caller could still have the whole answer, and it would not be an old one.
@@ -84,11 +83,11 @@ impl Flight {
         }
     }
 
-    fn stage_after(&self, result: Result<Reply, Failure>) -> Stage {
+    fn stage_after(&self, result: Result<Reply, SharedError>) -> Stage {
         let mut reply = match result {
             Ok(reply) if reply.verdict() == Verdict::Refused => return Stage::Refused(Some(reply)),
             Ok(reply) => reply,
-            Err((error, refusal)) => return Stage::Failed(Some(error), refusal),
+            Err(error) => return Stage::Failed(error),
         };
         if let Some((body, ending)) = reply.as_whole() {
             let (body, ending) = (body.clone(), ending.clone());
@@ -147,7 +146,7 @@ impl Seat {
             Stage::Whole(head, body, ending) => {
                 Landing::Reply(Reply::whole(head.clone(), body.clone(), ending.clone()))
             }
-            Stage::Failed(error, refusal) => Landing::Failed(error.take(), refusal.clone()),
+            Stage::Failed(error) => Landing::Failed(error.take_share()),
             Stage::Refused(reply) => {
                 reply.take_if(|_| self.is_first).map_or(Landing::Diverted, Landing::Reply)
             }

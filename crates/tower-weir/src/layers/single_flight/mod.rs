@@ -14,11 +14,10 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::body::Body;
-use crate::call::reply::{Refusal, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
 use crate::call::{Call, Reuse, Source};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Refusal, RefusalKind, Reply, SharedError};
 use crate::provider::Verdict;
-use crate::support::clock::before;
 use crate::support::setting::{Count, setters};
 use crate::support::store::Identity;
 use flight::{Attempt, Flight, Landing, Seat, Table};
@@ -92,25 +91,33 @@ impl SingleFlightLayer {
 
     /// A seat on the flight for `identity`, which is started if none is boarding. `None` if that
     /// flight is this very call, as when a stack has this layer twice.
-    fn board<E: Fault>(&self, identity: Identity, call: &mut Call, next: &Next<E>) -> Option<Seat> {
+    fn board<E: InnerError>(
+        &self,
+        identity: Identity,
+        call: &mut Call,
+        next: &Next<E>,
+    ) -> Option<Seat> {
         let mut departed = Weak::new();
         loop {
             // A flight must be neither locked nor dropped while the table is locked.
             let found = match self.flights.entry(identity) {
                 Entry::Occupied(entry) if !entry.get().ptr_eq(&departed) => entry.get().clone(),
                 entry => {
-                    let (journey, table) = (call.journey.clone(), self.flights.clone());
                     let limit = self.settings.max_buffer_bytes.as_usize();
-                    let attempt = attempt(call.detach(), next.clone());
-                    let flight = Arc::new(Flight::new(attempt, journey, identity, table, limit));
+                    let mut shared = call.detach();
+                    let callers = shared.urgency.share();
+                    let (state, table) = (shared.state.clone(), self.flights.clone());
+                    let attempt = attempt(shared, next.clone());
+                    let flight = Flight::new(attempt, state, callers, identity, table, limit);
+                    let flight = Arc::new(flight);
                     entry.insert(Arc::downgrade(&flight));
                     return Some(Seat::new(flight, true));
                 }
             };
             match found.upgrade() {
-                Some(flight) if Arc::ptr_eq(&flight.journey, &call.journey) => return None,
+                Some(flight) if call.urgency.is_below(&flight.callers) => return None,
                 Some(flight) if flight.is_boarding() => {
-                    flight.journey.join(call.priority(), call.deadline());
+                    flight.callers.join(&call.urgency);
                     return Some(Seat::new(flight, false));
                 }
                 _ => departed = found,
@@ -122,38 +129,37 @@ impl SingleFlightLayer {
 impl_layer!(SingleFlightLayer);
 
 impl Middleware for SingleFlightLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let is_shareable = call.reuse() == Reuse::Any && !call.summary().is_stateful;
         let Some(identity) = is_shareable.then(|| call.identity()).flatten() else {
             return next.call(call).await;
         };
-        let deadline = call.deadline();
+        let urgency = call.urgency.clone();
         loop {
             let Some(seat) = self.board(identity, call, next) else { return next.call(call).await };
             let joined = (!seat.is_first).then(Instant::now);
-            let Some(landing) = before(deadline, poll_fn(|cx| seat.poll_landing(cx))).await else {
+            let Some(landing) = urgency.before_deadline(poll_fn(|cx| seat.poll_landing(cx))).await
+            else {
                 return Ok(Reply::refuse(Refusal::deadline(), false));
             };
             if joined.is_some() && !matches!(landing, Landing::Diverted) {
-                call.journey.follow(&seat.flight.journey, Source::Flight);
+                call.state.adopt_answer_of(&seat.flight.state, Source::Flight);
             }
             let reply = match landing {
                 Landing::Reply(reply) => reply,
                 Landing::Stream(head) => {
                     Reply::new(Response::from_parts(head, Body::stream(seat)), call.summary())
                 }
-                Landing::Failed(error, refusal) => match error.map(|error| error.downcast()) {
-                    Some(Ok(error)) => return Err(*error),
-                    _ => Reply::refuse(refusal, false),
-                },
+                Landing::Failed(error) => error.into_result()?,
                 Landing::Diverted => match joined {
                     Some(joined) => {
                         call.waited += joined.elapsed();
                         continue;
                     }
-                    None => {
-                        Reply::refuse(Refusal::shared_failure(&"a shared call panicked"), false)
-                    }
+                    None => Reply::refuse(
+                        Refusal::new(RefusalKind::SharedCallFailed, "a shared call panicked"),
+                        false,
+                    ),
                 },
             };
             // After a failure, a layer above may try again.
@@ -164,15 +170,12 @@ impl Middleware for SingleFlightLayer {
 }
 
 /// The upstream call, which outlives any one caller.
-fn attempt<E: Fault>(mut call: Call, next: Next<E>) -> Attempt {
+fn attempt<E: InnerError>(mut call: Call, next: Next<E>) -> Attempt {
     Box::pin(async move {
         let recorder = call.recorder.take();
-        let mut reply = next.call(&mut call).await.map_err(|error| {
-            let refusal = Refusal::shared_failure(&error);
-            (Box::new(error) as _, refusal)
-        })?;
+        let mut reply = next.call(&mut call).await.map_err(SharedError::new)?;
         if let Some(recorder) = recorder {
-            recorder(&call.journey, &mut reply);
+            recorder(&call.state, &mut reply);
         }
         Ok(reply)
     })

@@ -7,8 +7,8 @@ use humantime::format_duration;
 use serde::Deserialize;
 
 use crate::call::Call;
-use crate::call::reply::{Refusal, RefusalKind, Reply};
-use crate::call::service::{Fault, Middleware, Next, impl_layer};
+use crate::call::{InnerError, Middleware, Next, impl_layer};
+use crate::call::{Refusal, RefusalKind, Reply};
 use crate::support::setting::{ByModel, Span, setters};
 
 /// Gives up on an attempt when the provider keeps silent, before its headers or between frames.
@@ -105,7 +105,7 @@ impl TimeoutLayer {
 impl_layer!(TimeoutLayer);
 
 impl Middleware for TimeoutLayer {
-    async fn call<E: Fault>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let own = self.settings.models.get(call.summary().model()).copied().unwrap_or_default();
         let response = own.response.unwrap_or(self.settings.response).get();
         let idle = own.idle.unwrap_or(self.settings.idle).get();

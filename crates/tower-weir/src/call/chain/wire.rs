@@ -1,0 +1,145 @@
+//! The bottom of a chain, where a call is sent to the service that the layers wrap.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use futures_util::future::BoxFuture;
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderValue, Request, Response};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tower::{BoxError, Service, ServiceExt};
+
+use super::handler::{Handler, InnerError};
+use crate::body::{Body, ReadFlag};
+use crate::call::handoff::Handoff;
+use crate::call::reply::{Refusal, Reply};
+use crate::call::request::Call;
+use crate::provider::{Summary, Usage, Verdict};
+
+pub(super) struct Wire<S>(pub(super) S);
+
+impl<S, B> Handler<S::Error> for Wire<S>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error: InnerError, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    fn call<'a>(&'a self, call: &'a mut Call) -> BoxFuture<'a, Result<Reply, S::Error>> {
+        Box::pin(async move {
+            // The instance that reports ready must be the one that is called.
+            let mut inner = self.0.clone();
+            inner.ready().await?;
+            let is_grpc = call.is_grpc();
+            let (sending, attempt) = {
+                let (request, attempt) = Attempt::begin(call);
+                (inner.call(request), attempt)
+            };
+            let mut reply = match sending.await {
+                Ok(response) => attempt.answered(response.map(Body::new)),
+                Err(_) if attempt.has_upload_failed() => {
+                    return Ok(Reply::refuse(Refusal::unreadable(), is_grpc));
+                }
+                Err(error) => {
+                    attempt.failed();
+                    return Err(error);
+                }
+            };
+            if reply.has_unread_error() {
+                Box::pin(reply.read_error()).await;
+            }
+            Ok(reply)
+        })
+    }
+}
+
+/// An attempt with no response yet. If it is dropped like that, the provider may still bill for its
+/// input, so that is paid for.
+struct Attempt<'a> {
+    request: &'a Arc<Summary>,
+    handoff: Arc<Handoff>,
+    is_paid_by_usage: bool,
+    /// `None` for an empty body, which a client need not poll.
+    upload_read: Option<ReadFlag>,
+    /// Raised if a streamed body fails, which is the caller's fault and not the provider's.
+    upload_failed: Option<Arc<AtomicBool>>,
+}
+
+impl<'a> Attempt<'a> {
+    fn begin(call: &'a mut Call) -> (Request<Body>, Self) {
+        let (mut request, handoff) = call.hand_off();
+        if call.summary().format.is_understood() {
+            // The response must be read as it passes, and the crate carries no codecs.
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        let body = request.body_mut();
+        let upload_failed = body.in_memory().is_none().then(|| flag_errors(body));
+        let upload_read = (!body.is_end_stream()).then(|| body.flag_reads());
+        let attempt = Self {
+            request: call.summary(),
+            handoff,
+            is_paid_by_usage: false,
+            upload_read,
+            upload_failed,
+        };
+        (request, attempt)
+    }
+
+    /// Begins to read the response, and sees to it that its usage is paid for.
+    fn answered(mut self, response: Response<Body>) -> Reply {
+        let mut reply = Reply::new(response, self.request);
+        if reply.refusal().is_some() {
+            // A user's layer has answered in the provider's place.
+            if reply.verdict() == Verdict::Refused {
+                self.handoff.refused();
+            }
+            return reply;
+        }
+        self.is_paid_by_usage = true;
+        if let Some(payer) = self.handoff.payer.clone().filter(|_| self.handoff.is_sent()) {
+            let request = self.request.clone();
+            reply.on_end(move |ending| {
+                if let Some(usage) = ending.usage {
+                    payer.pay(&request, ending.model.as_deref(), usage);
+                }
+            });
+        }
+        reply
+    }
+
+    fn has_upload_failed(&self) -> bool {
+        self.upload_failed.as_ref().is_some_and(|flag| flag.load(Acquire))
+    }
+
+    /// The inner service has failed. If it never read the body, the provider has seen nothing.
+    fn failed(self) {
+        let is_unread = self.upload_read.as_ref().is_some_and(ReadFlag::is_dropped_unread);
+        if is_unread && self.handoff.retract_send() {
+            self.handoff.state.count_unsent_attempt();
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if let Some(payer) = &self.handoff.payer
+            && !self.is_paid_by_usage
+            && self.handoff.is_sent()
+            && self.request.input > 0
+        {
+            payer.pay(self.request, None, Usage::new(self.request.input, 0).into_estimate());
+        }
+    }
+}
+
+/// Returns a flag that is raised if `body` fails.
+fn flag_errors(body: &mut Body) -> Arc<AtomicBool> {
+    let has_failed = Arc::new(AtomicBool::new(false));
+    let flag = has_failed.clone();
+    *body = Body::stream(std::mem::take(body).map_err(move |error| {
+        flag.store(true, Release);
+        error
+    }));
+    has_failed
+}

@@ -1,0 +1,313 @@
+//! A request on its way down through the layers.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{Request, request::Parts};
+use tokio::time::Instant;
+
+use super::extensions::Priority;
+use super::handoff::{Handoff, Progress, StatedUrgency};
+use super::identity;
+use super::info::{RequestInfo, Scanned};
+use super::payer::Payer;
+use super::reply::Reply;
+use super::settings::ChainSettings;
+use super::state::CallState;
+use super::urgency::Urgency;
+use crate::body::{Body, BodyError};
+use crate::provider::{Format, Mask, PricedAs, Summary, headers};
+use crate::support::store::Identity;
+
+/// A request, with what has been read from it and what the layers above ask of those below.
+///
+/// Layers pass it down by mutable reference, so that the retry layer can send the same one again.
+pub(crate) struct Call {
+    /// Empty once the call has been sent or detached, unless `keep` was set.
+    pub(crate) head: Parts,
+    body: Body,
+    /// A layer may send this call again, so whoever sends it must leave a copy.
+    pub(crate) keep: bool,
+    /// The request has been given away, and cannot be sent again.
+    pub(crate) is_spent: bool,
+
+    pub(crate) settings: Arc<ChainSettings>,
+    pub(crate) state: Arc<CallState>,
+    pub(crate) urgency: Urgency,
+    /// The call has somewhere else to go, and would rather be refused than wait longer than this.
+    pub(crate) max_wait: Option<Duration>,
+    /// The time that it has already waited as part of a shared call, which counts toward that.
+    pub(crate) waited: Duration,
+    /// For a host or an account that must not learn who the caller is. It is applied only as the
+    /// call leaves the chain, since a budget must still know whose call it is.
+    pub(crate) mask: Option<Mask>,
+    pub(crate) recorder: Option<Recorder>,
+    pub(crate) payer: Option<Arc<dyn Payer>>,
+
+    /// The format that the head suggests. The summary, which has seen the body, has the last word.
+    format: Format,
+    summary: OnceLock<Arc<Summary>>,
+    identity: OnceLock<Option<Identity>>,
+}
+
+/// Keeps an answer for later. A layer that shares one answer among callers takes this over, so
+/// that the answer is kept once, and even if this caller leaves.
+pub(crate) type Recorder = Arc<dyn Fn(&CallState, &mut Reply) + Send + Sync>;
+
+/// What the request's `Cache-Control` allows, from most to least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Reuse {
+    Any,
+    /// The caller wants an answer of its own, which others may have later.
+    NoCache,
+    /// The caller wants an answer of its own, which must not be kept.
+    NoStore,
+}
+
+/// Entering and leaving a chain.
+impl Call {
+    /// The call for a request that enters a chain. If a chain above has handed the request off,
+    /// this continues that chain's call.
+    pub(super) fn new(request: Request<Body>, mut settings: Arc<ChainSettings>) -> Self {
+        let (mut head, body) = request.into_parts();
+        let info = head.extensions.remove::<RequestInfo>();
+        if let Some(info) = &info {
+            settings.inherit(&info.settings);
+        }
+        let above = info.as_ref().and_then(|info| info.handoff.upgrade());
+        if let Some(above) = &above {
+            above.retract_send();
+        }
+        let above = above.as_deref();
+        let call = Self {
+            keep: false,
+            is_spent: false,
+            state: CallState::new(above.map(|above| above.state.clone())),
+            urgency: urgency_of(&head, &settings, above),
+            max_wait: above.and_then(|above| above.max_wait),
+            waited: above.map_or(Duration::ZERO, |above| above.waited),
+            mask: None,
+            recorder: None,
+            payer: above.and_then(|above| above.payer.clone()),
+            format: Format::of(&head, &settings.inspection().apis),
+            summary: OnceLock::new(),
+            identity: OnceLock::new(),
+            head,
+            body,
+            settings,
+        };
+        if let Some(info) = info.filter(|info| call.is_described_by(info)) {
+            _ = call.summary.set(info.summary);
+        }
+        call
+    }
+
+    /// True if a foreign layer has left the request as it was scanned above.
+    fn is_described_by(&self, info: &RequestInfo) -> bool {
+        let (Some(scanned), Some(body)) = (&info.scanned, self.body()) else { return false };
+        self.settings.reads_like(&info.settings) && scanned.is_same_as(&self.head, body)
+    }
+
+    /// True if the body is JSON that is not in memory yet.
+    pub(super) fn needs_buffering(&self) -> bool {
+        if self.body.in_memory().is_some() {
+            return false;
+        }
+        let kind = self.head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let kind = kind.unwrap_or_default();
+        let is = |name: &str, end: char| {
+            kind.split(end).next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case(name))
+        };
+        is("application/json", ';') || (self.format.is_understood() && !is("multipart", '/'))
+    }
+
+    pub(super) async fn buffer(&mut self) -> Result<(), BodyError> {
+        let limit = self.settings.inspection().body_limit();
+        self.body = std::mem::take(&mut self.body).buffer(limit).await?;
+        Ok(())
+    }
+
+    /// The request for the service below the chain. From here on it counts as sent.
+    pub(super) fn hand_off(&mut self) -> (Request<Body>, Arc<Handoff>) {
+        let summary = self.summary().clone();
+        let scanned = self.body().map(|body| Scanned::new(&self.head, body));
+        let (mut head, body) = self.take_request().into_parts();
+        if let Some(mask) = &self.mask {
+            mask.apply(&mut head.headers);
+        }
+        self.state.count_send();
+        let handoff = Arc::new(Handoff {
+            state: self.state.clone(),
+            payer: self.payer.clone(),
+            urgency: self.urgency.clone(),
+            stated: StatedUrgency::of(&head.extensions),
+            max_wait: self.max_wait,
+            waited: self.waited,
+            progress: Progress::default(),
+        });
+        head.extensions.insert(RequestInfo {
+            summary,
+            scanned,
+            settings: self.settings.clone(),
+            handoff: Arc::downgrade(&handoff),
+        });
+        (Request::from_parts(head, body), handoff)
+    }
+
+    /// Gives the request away, and leaves a copy if a layer has asked to `keep` it.
+    fn take_request(&mut self) -> Request<Body> {
+        self.is_spent = !self.keep || self.body.in_memory().is_none();
+        let body = match self.body.in_memory() {
+            Some(bytes) => bytes.clone().into(),
+            // What is left in its place is not in memory either, so nobody will send that.
+            None => std::mem::replace(&mut self.body, Body::spent()),
+        };
+        let head = if self.keep {
+            self.head.clone()
+        } else {
+            std::mem::replace(&mut self.head, Request::new(()).into_parts().0)
+        };
+        Request::from_parts(head, body)
+    }
+}
+
+/// The urgency that a request has from the chain above, its extensions and its headers.
+fn urgency_of(head: &Parts, settings: &ChainSettings, above: Option<&Handoff>) -> Urgency {
+    let all_stated = StatedUrgency::of(&head.extensions);
+    let newly_stated = all_stated.changed_since(above.map(|it| it.stated).unwrap_or_default());
+    let in_header = || {
+        let value = head.headers.get(settings.priority_header.as_ref()?)?;
+        Priority::parse(value.to_str().ok()?)
+    };
+    let mut urgency = above.map(|above| above.urgency.clone()).unwrap_or_default();
+    // An extension wins over the header, also if the chain above has already read it.
+    let priority = if all_stated.priority.is_some() { newly_stated.priority } else { in_header() };
+    urgency.own_priority = priority.unwrap_or(urgency.own_priority);
+    urgency.own_deadline = urgency.own_deadline_or(newly_stated.deadline.map(|stated| stated.0));
+    urgency.own_deadline = urgency.own_deadline_or(settings.total.map(|it| Instant::now() + it));
+    urgency
+}
+
+/// What the request says.
+impl Call {
+    /// The body, if it can be read and sent again.
+    pub(crate) fn body(&self) -> Option<&Bytes> {
+        let limit = self.settings.inspection().body_limit();
+        self.body.in_memory().filter(|body| body.len() <= limit && !self.is_grpc())
+    }
+
+    /// The memory that the body takes while the call waits.
+    pub(crate) fn body_len(&self) -> usize {
+        http_body::Body::size_hint(&self.body).lower().try_into().unwrap_or(usize::MAX >> 1)
+    }
+
+    pub(crate) fn is_grpc(&self) -> bool {
+        self.format.is_grpc()
+    }
+
+    /// Scans the request, the first time that it is asked for.
+    pub(crate) fn summary(&self) -> &Arc<Summary> {
+        self.summary.get_or_init(|| {
+            let tokenizer = self.settings.inspection().tokenizer.as_ref().map(|hook| &*hook.0);
+            let body = self.body().map(|body| &**body);
+            Arc::new(Summary::read(&self.head, body, self.format.clone(), tokenizer))
+        })
+    }
+
+    /// The summary, if some layer has needed it. A cache hit in memory is served with no scan.
+    pub(super) fn summary_if_read(&self) -> Option<&Arc<Summary>> {
+        self.summary.get()
+    }
+
+    /// The digest by which equal calls are found, if the request is in an API that we know.
+    ///
+    /// This takes no scan, so a stateful call has one too, under which nothing must be kept.
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        let body = || self.body().filter(|_| self.format.is_understood());
+        *self.identity.get_or_init(|| Some(self.identity_with(body()?)))
+    }
+
+    /// The identity of a call with this head and another body.
+    pub(crate) fn identity_with(&self, body: &[u8]) -> Identity {
+        identity::digest(&self.head, body, &self.conditions(), &self.settings)
+    }
+
+    /// True if the identity tells this caller from others.
+    pub(crate) fn names_its_caller(&self) -> bool {
+        identity::names_caller(&self.head, &self.settings)
+    }
+
+    /// Whether it meets each of the conditions on the targets of its route.
+    pub(crate) fn conditions(&self) -> Vec<bool> {
+        let Some(body) = self.body() else { return Vec::new() };
+        let routes = self.settings.conditions.iter();
+        routes.flat_map(|conditions| conditions(&self.head, body, self.summary())).collect()
+    }
+
+    /// The credential that the provider will see.
+    pub(crate) fn credential(&self) -> Option<&[u8]> {
+        self.mask.as_ref().map_or_else(|| headers::credential(&self.head), Mask::credential)
+    }
+
+    pub(crate) fn reuse(&self) -> Reuse {
+        let values = self.head.headers.get_all(CACHE_CONTROL).iter();
+        let directives = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        let reuse = directives.map(|directive| match directive.trim_ascii() {
+            name if name.eq_ignore_ascii_case(b"no-store") => Reuse::NoStore,
+            name if name.eq_ignore_ascii_case(b"no-cache") => Reuse::NoCache,
+            _ => Reuse::Any,
+        });
+        reuse.max().unwrap_or(Reuse::Any)
+    }
+}
+
+/// Calls that a layer makes in place of the one that it was given.
+impl Call {
+    /// This call as one that can outlive its caller. It takes the request.
+    pub(crate) fn detach(&mut self) -> Self {
+        let summary = self.summary().clone().into();
+        let (head, body) = self.take_request().into_parts();
+        Self {
+            recorder: self.recorder.clone(),
+            summary,
+            identity: self.identity.clone(),
+            ..self.with_request(head, body)
+        }
+    }
+
+    /// Another request in the same format, for the same caller. This call stays whole.
+    ///
+    /// Its answer is not yet the answer to this call, so it has no recorder.
+    pub(crate) fn derive(&self, mut head: Parts, body: Bytes) -> Self {
+        if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
+            *length = body.len().into();
+        }
+        let is_same = head.uri == self.head.uri
+            && head.extensions.get::<PricedAs>() == self.head.extensions.get()
+            && self.body().is_some_and(|own| std::ptr::eq(&**own, &*body));
+        let summary = if is_same { self.summary.clone() } else { OnceLock::new() };
+        Self { summary, ..self.with_request(head, body.into()) }
+    }
+
+    fn with_request(&self, head: Parts, body: Body) -> Self {
+        Self {
+            head,
+            body,
+            keep: false,
+            is_spent: false,
+            settings: self.settings.clone(),
+            state: self.state.clone(),
+            urgency: self.urgency.clone(),
+            max_wait: self.max_wait,
+            waited: self.waited,
+            mask: self.mask.clone(),
+            recorder: None,
+            payer: self.payer.clone(),
+            format: self.format.clone(),
+            summary: OnceLock::new(),
+            identity: OnceLock::new(),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What the layers of one chain settle among themselves when the chain is built.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use super::inspection::Inspection;
+use crate::provider::Summary;
+use crate::support::setting::Hook;
+use crate::support::store::Store;
+
+/// A user's way to tell one lane, circuit or budget from another.
+pub(crate) type KeyFn = Hook<dyn Fn(&Parts) -> String + Send + Sync>;
+
+/// Says for each condition of a request's route whether the request meets it.
+type Conditions = Arc<dyn Fn(&Parts, &[u8], &Summary) -> Vec<bool> + Send + Sync>;
+
+/// Each layer adds to these in `Middleware::configure`, and every call of the chain carries them.
+#[derive(Clone, Default)]
+pub(crate) struct ChainSettings {
+    inspection: Option<Arc<Inspection>>,
+    /// The header that a call's priority is read from.
+    pub(crate) priority_header: Option<HeaderName>,
+    /// The time limit of a `DeadlineLayer` at the top of the chain, which also covers reading the
+    /// request. One further down does not, since it limits only what is below it.
+    pub(crate) total: Option<Duration>,
+    /// The cache's store, for a layer that can keep the parts of an answer.
+    pub(crate) store: Option<Arc<Store>>,
+    /// The closures that tell lanes, circuits and budgets apart. Calls that differ in one of them
+    /// must not be merged.
+    pub(crate) keys: Vec<KeyFn>,
+    /// Calls that differ in the conditions that they meet go to different targets, and so must not
+    /// share an answer.
+    pub(crate) conditions: Vec<Conditions>,
+}
+
+impl ChainSettings {
+    pub(crate) fn inspection(&self) -> &Inspection {
+        static DEFAULT: LazyLock<Inspection> = LazyLock::new(Inspection::default);
+        self.inspection.as_deref().unwrap_or_else(|| &DEFAULT)
+    }
+
+    /// Adds the settings of an `InspectLayer` that stands above all that were added before.
+    pub(crate) fn inspect_with(&mut self, outer: &Arc<Inspection>) {
+        self.inspection = Some(match &self.inspection {
+            Some(inner) if !Arc::ptr_eq(inner, outer) => Arc::new(inner.within(outer)),
+            _ => outer.clone(),
+        });
+    }
+
+    /// Takes on what a chain above a foreign layer has set for all the layers below it.
+    pub(super) fn inherit(self: &mut Arc<Self>, above: &Self) {
+        if let Some(outer) = above.inspection.as_ref().filter(|_| !self.reads_like(above)) {
+            Arc::make_mut(self).inspect_with(outer);
+        }
+        if self.store.is_none() && above.store.is_some() {
+            Arc::make_mut(self).store.clone_from(&above.store);
+        }
+    }
+
+    /// True if both read a request in the same way, so that one scan serves both.
+    pub(super) fn reads_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self.inspection(), other.inspection())
+    }
+}
