@@ -107,6 +107,18 @@ impl RefusalKind {
             Self::Timeout | Self::Deadline => StatusCode::GATEWAY_TIMEOUT,
         }
     }
+
+    /// The gRPC status of a kind that would otherwise be `UNAVAILABLE`, which tells a client that
+    /// the server is down and that it should try again.
+    fn own_grpc_status(self) -> Option<u16> {
+        const PERMISSION_DENIED: u16 = 7;
+        const INTERNAL: u16 = 13;
+        match self {
+            Self::Denied => Some(PERMISSION_DENIED),
+            Self::LayerFailed => Some(INTERNAL),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for RefusalKind {
@@ -216,6 +228,9 @@ impl Refusal {
             let should_retry = advice.should_retry.filter(|_| advice.wait.is_none());
             let advice = Advice { should_retry, ..advice };
             *response.headers_mut() = grpc::failure(status, &self.to_string(), advice);
+            if let Some(status) = self.kind.own_grpc_status() {
+                response.headers_mut().insert("grpc-status", status.into());
+            }
             "application/grpc"
         } else {
             let error = serde_json::json!({
