@@ -124,3 +124,7 @@ pub use support::store::{CacheStore, Identity, Lease};
 #[cfg(all(doctest, feature = "client"))]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/own-layer.md")]
+struct OwnLayerGuide;
