@@ -1,16 +1,30 @@
 //! The roles of the headers that providers and their SDKs send.
+//!
+//! The layers ask here which header is the credential, which headers do not make two calls differ,
+//! and which must not be stored with an answer. The answers hold for calls to any API, known or not.
 
+use http::HeaderValue;
 use http::request::Parts;
 
-/// The request headers that say who is calling.
+use super::azure;
+use super::dialect::{anthropic_messages, gemini, table};
+
+/// The request headers that commonly say who is calling. The first that a request has counts.
+///
+/// A call's lane may go by its credential, so another order would move calls to other lanes.
 pub(crate) const CREDENTIALS: [&str; 4] =
-    ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+    ["authorization", anthropic_messages::KEY_HEADER, azure::KEY_HEADER, gemini::KEY_HEADER];
 
 /// The request's credential, if it has one where we know to look.
 pub(crate) fn credential(head: &Parts) -> Option<&[u8]> {
-    let in_header = CREDENTIALS.iter().find_map(|&name| head.headers.get(name));
-    let in_query = || head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("key="));
-    let found = in_header.map(|value| value.as_bytes()).or_else(|| in_query().map(str::as_bytes));
+    let of_dialects = table::dialects().filter_map(|dialect| dialect.own_key_header());
+    let others = of_dialects.filter(|name| !CREDENTIALS.contains(name));
+    let in_header = CREDENTIALS.into_iter().chain(others).find_map(|name| head.headers.get(name));
+    let in_query = || {
+        let mut pairs = head.uri.query()?.split('&');
+        pairs.find_map(|pair| pair.strip_prefix(gemini::KEY_PARAMETER))
+    };
+    let found = in_header.map(HeaderValue::as_bytes).or_else(|| in_query().map(str::as_bytes));
     found.filter(|credential| !credential.is_empty())
 }
 
@@ -52,6 +66,7 @@ pub(crate) fn is_momentary(name: &str) -> bool {
             .any(|prefix| name.starts_with(prefix))
 }
 
+/// True for a header that describes one connection, and not the message.
 fn is_hop_by_hop(name: &str) -> bool {
     matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding")
 }

@@ -1,5 +1,9 @@
 //! What is documented about the well-known hosts' quotas.
+//!
+//! How a quota is counted goes by the host and not by the API, since many hosts serve the same API.
+//! These rules are defaults, which a user's settings replace.
 
+use http::Uri;
 use serde::Deserialize;
 
 /// What a provider counts against a quota of tokens.
@@ -15,8 +19,10 @@ pub enum Charge {
     InputPlusCap,
 }
 
+/// The rules of one provider's hosts.
 #[derive(Debug)]
 pub(crate) struct Host {
+    /// Their domains, with any subdomain.
     domains: &'static [&'static str],
     /// OpenTelemetry's `gen_ai.provider.name`.
     pub(crate) provider: Option<&'static str>,
@@ -27,6 +33,7 @@ pub(crate) struct Host {
     pub(crate) is_paced: bool,
 }
 
+/// A host that we do not know is taken to count what a call really uses, cached input included.
 const OTHER: Host = Host {
     domains: &[],
     provider: None,
@@ -39,9 +46,11 @@ const fn host(provider: &'static str, domains: &'static [&'static str]) -> Host 
     Host { domains, provider: Some(provider), ..OTHER }
 }
 
+/// The domains under which Azure gives each customer a host.
 const AZURE: &[&str] =
     &["openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com"];
 
+/// The hosts that we know, each with the rules that its provider documents.
 static HOSTS: &[Host] = &[
     host("openai", &["api.openai.com"]),
     Host { cached_is_free: true, ..host("anthropic", &["api.anthropic.com"]) },
@@ -55,6 +64,11 @@ static HOSTS: &[Host] = &[
 impl Host {
     pub(super) fn is_azure(&self) -> bool {
         self.domains == AZURE
+    }
+
+    /// Looks up the host of `uri`.
+    pub(super) fn of_uri(uri: &Uri) -> &'static Self {
+        Self::of(&uri.host().unwrap_or_default().to_ascii_lowercase())
     }
 
     /// Looks up a lower-case `host` or `host:port`.

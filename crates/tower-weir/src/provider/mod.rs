@@ -1,28 +1,52 @@
-//! All that knows a provider's format. No layer names a provider.
+//! Everything that knows how a provider's API looks. No layer names a provider.
+//!
+//! The layers use three things from here. A [`Summary`] is what a request asks for, a [`Reader`]
+//! follows a response to its [`Ending`], and a [`Destination`] rewrites a request for another
+//! model or host. All three work in the same way for every API, and ask the call's [`Format`]
+//! wherever APIs differ.
+//!
+//! | Folder | What it holds |
+//! |---|---|
+//! | `request/`, `response/`, `rewrite/` | the reading and rewriting that all APIs share |
+//! | `dialect/` | one file for each API, the table of them, and the recipe for adding one |
+//! | `interface/` | the questions that a dialect answers, and the types of its answers |
+//! | `framing/` | one file for each kind of stream, which splits a body into events |
+//! | `json/` | lenient reading of JSON that borrows from its input |
+//!
+//! Each folder imports only from those below it in this table.
 
-mod api;
-mod format;
+mod advice;
+mod azure;
+mod dialect;
+mod framing;
 pub(crate) mod headers;
 mod host;
+mod interface;
 mod json;
+mod portion;
 mod request;
 mod response;
 mod rewrite;
 mod text;
+mod tokens;
 mod usage;
 mod verdict;
 
-pub use api::Api;
-pub(crate) use format::Format;
+pub(crate) use advice::Advice;
+pub use dialect::Api;
+pub(crate) use dialect::{Format, Vectors, grpc};
 pub use host::Charge;
 pub(crate) use host::Host;
-pub use request::Tokens;
+pub(crate) use portion::Portion;
 pub(crate) use request::{PricedAs, Summary, Tokenizer};
-pub(crate) use response::{Advice, Ending, QuotaReading, Reader, grpc, quota_readings};
-pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Mask, Portion, Vectors};
+pub(crate) use response::{Ending, QuotaReading, Reader, quota_readings};
+pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Mask};
+pub use tokens::Tokens;
 pub(crate) use usage::Unit;
 pub use usage::Usage;
 pub use verdict::Verdict;
 
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;

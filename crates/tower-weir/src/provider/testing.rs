@@ -4,7 +4,8 @@ use http::Request;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Format, Summary};
+use super::dialect::Format;
+use super::request::Summary;
 
 pub(super) fn summary(url: &str, body: impl AsRef<[u8]>) -> Summary {
     let (head, ()) = Request::post(url).body(()).unwrap().into_parts();

@@ -1,11 +1,18 @@
 //! Estimating the tokens in a text, without a tokenizer.
+//!
+//! Each character has a weight by its class, and a text weighs the sum of its characters. The
+//! weights were fitted against a real tokenizer.
 
-/// Weights are in hundredths of a token.
+/// Weights are in hundredths of a token, so that they can be added as integers.
 const PER_TOKEN: u64 = 100;
 
+/// A common word of about five letters is one token.
 const LETTER: u64 = 21;
+/// Tokenizers split numbers into groups of three digits at most.
 const DIGIT: u64 = 63;
+/// White space mostly joins the token that follows it.
 const SPACE: u64 = 15;
+/// Marks often pair up into one token, above all in code and JSON.
 const PUNCTUATION: u64 = 46;
 /// Any character beyond ASCII, which is counted by its first byte.
 const OTHER: u64 = 77;
@@ -26,6 +33,7 @@ pub(super) fn weight(text: &[u8]) -> u64 {
 pub(super) fn weight_of_escaped(mut json: &[u8]) -> u64 {
     let mut sum = weight(json);
     while let Some(at) = memchr::memchr(b'\\', json) {
+        // Each escape was weighed as it is written, and is now given the weight of what it means.
         let (len, meant) = match &json[at + 1..] {
             [b'u', hex @ ..] if let Some(unit) = code_unit(hex) => (6, weigh_unit(unit)),
             [b'n' | b't' | b'r' | b'b' | b'f', ..] => (2, SPACE),
@@ -39,10 +47,12 @@ pub(super) fn weight_of_escaped(mut json: &[u8]) -> u64 {
     sum
 }
 
+/// The tokens that a weight stands for, rounded up.
 pub(super) fn tokens(weight: u64) -> u64 {
     weight.div_ceil(PER_TOKEN)
 }
 
+/// The weight of a known number of tokens.
 pub(super) fn weight_of_tokens(tokens: u64) -> u64 {
     tokens.min(super::usage::MAX_COUNT) * PER_TOKEN
 }

@@ -1,3 +1,7 @@
+//! The tokens that a call used, and the units in which quotas count them.
+//!
+//! Providers differ on what their counts include. A [`Usage`] has one meaning for all of them.
+
 use serde::Serialize;
 
 /// No call is this large. Counts are held below it, so that their sums cannot overflow.
@@ -13,6 +17,7 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// Every unit, in the order of their discriminants, which index arrays.
     pub const ALL: [Self; 4] =
         [Self::Requests, Self::Tokens, Self::InputTokens, Self::OutputTokens];
 

@@ -1,3 +1,7 @@
+//! The classes of outcome that the layers act on.
+//!
+//! A response's status gives a first verdict, which its body or its trailers may then correct.
+
 use std::fmt;
 
 use http::StatusCode;

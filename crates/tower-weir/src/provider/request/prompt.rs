@@ -1,56 +1,60 @@
 //! Weighing a prompt of any shape while it is scanned, without building it.
+//!
+//! Every string in a prompt is weighed as text, however deep it stands, unless a vocabulary gives
+//! its key another meaning. So a part that we have never seen still counts for about its size.
 
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::fields::{Key, Scan};
-use crate::provider::json::{Field, is_key_of_string};
+use crate::provider::interface::{PartKey, Prompt, Vocabularies};
+use crate::provider::json::{Field, Key, is_key_of_string};
 use crate::provider::text;
+
+/// Counts the tokens in a text.
+pub(crate) type Tokenizer = dyn Fn(&str) -> u64 + Send + Sync;
 
 /// What an image, a recording or a file is taken to cost, as its encoded length is no guide.
 /// Providers charge from 258 to about 1,600 for an ordinary image.
 const MEDIA_TOKENS: u64 = 1000;
 /// The markers that a chat template puts around each message.
 const MESSAGE_TOKENS: u64 = 4;
+/// A shorter run of base64's characters may well be a word, an id or a digest.
+const MIN_BASE64_LEN: usize = 64;
+/// How much of a string is checked for being base64. No text goes this far without a space or a
+/// mark, and the rest may be megabytes.
+const BASE64_SAMPLE_LEN: usize = 1024;
+/// The header of a data URL is a media type and a few parameters, and so is shorter than this.
+const MAX_DATA_URL_HEADER_LEN: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Prompt {
-    /// A weight, as in [`text::weight`].
-    pub(super) text: u64,
-    pub(super) media: u64,
-    /// It names a file or an item that the provider keeps.
-    pub(super) has_reference: bool,
+/// What stays the same throughout the scan of one request.
+pub(super) struct Context<'a> {
+    /// The whole body, in which strings are weighed where they stand.
+    pub(super) json: &'a str,
+    pub(super) tokenizer: Option<&'a Tokenizer>,
+    pub(super) vocabularies: Vocabularies,
 }
 
+/// Adds one JSON value, and all that is within it, to the size of a prompt.
 pub(super) struct Weigher<'a> {
     prompt: &'a mut Prompt,
-    scan: Scan<'a>,
-    under: Under,
-}
-
-/// The keys that change the meaning of what stands under them.
-#[derive(Clone, Copy, PartialEq)]
-enum Under {
-    /// Holds either base64 or text.
-    Data,
-    /// Says where Anthropic finds an image or a document.
-    Source,
-    Other,
+    context: &'a Context<'a>,
+    /// The meaning of the key that the value stands under.
+    under: PartKey,
 }
 
 impl<'a> Weigher<'a> {
-    pub(super) fn new(prompt: &'a mut Prompt, scan: Scan<'a>) -> Self {
-        Self { prompt, scan, under: Under::Other }
+    pub(super) fn new(prompt: &'a mut Prompt, context: &'a Context<'a>) -> Self {
+        Self { prompt, context, under: PartKey::Content }
     }
 
-    fn nested(&mut self, key: &str) -> Weigher<'_> {
-        let under = match key {
-            "data" | "result" => Under::Data,
-            "source" => Under::Source,
-            _ => Under::Other,
-        };
-        Weigher { prompt: self.prompt, scan: self.scan, under }
+    fn nested(&mut self, under: PartKey) -> Weigher<'_> {
+        Weigher { prompt: self.prompt, context: self.context, under }
+    }
+
+    fn meaning_of(&self, key: &str) -> PartKey {
+        let mut vocabularies = self.context.vocabularies.iter();
+        vocabularies.find_map(|vocabulary| (vocabulary.part_key)(key)).unwrap_or(PartKey::Content)
     }
 
     /// Weighs the value of `key`. A string is weighed where it stands, since serde would copy all
@@ -59,8 +63,8 @@ impl<'a> Weigher<'a> {
     where
         A: MapAccess<'de>,
     {
-        let needs_text = self.scan.tokenizer.is_some() || self.under == Under::Data;
-        if needs_text || !is_key_of_string(self.scan.json, key) {
+        let needs_text = self.context.tokenizer.is_some() || self.under == PartKey::Data;
+        if needs_text || !is_key_of_string(self.context.json, key) {
             return map.next_value_seed(self);
         }
         let quoted = map.next_value::<Field<'_>>()?.raw();
@@ -70,10 +74,28 @@ impl<'a> Weigher<'a> {
     }
 
     fn string(&mut self, string: &str, weight: impl FnOnce() -> u64) {
-        if (self.under == Under::Data && is_base64(string)) || is_data_url(string) {
+        if (self.under == PartKey::Data && is_base64(string)) || is_data_url(string) {
             self.prompt.media += MEDIA_TOKENS;
         } else {
             self.prompt.text += weight();
+        }
+    }
+
+    /// One piece of media, or a list of them.
+    fn media(&mut self, meaning: PartKey, media: Field<'_>) {
+        let count = media.items().count().max(media.has_substance().into());
+        let is_stored = meaning == PartKey::StoredMedia
+            || (meaning == PartKey::MediaOrStored && media.is_object());
+        self.prompt.has_reference |= count > 0 && is_stored;
+        self.prompt.media += count as u64 * MEDIA_TOKENS;
+    }
+
+    /// The type of a part, which the model is not shown.
+    fn part_type(&mut self, kind: Field<'_>) {
+        if let Some(kind) = kind.unescaped_text() {
+            let mut vocabularies = self.context.vocabularies.iter();
+            self.prompt.has_reference |=
+                vocabularies.any(|vocabulary| vocabulary.reference_types.contains(&kind));
         }
     }
 
@@ -87,12 +109,14 @@ impl<'a> Weigher<'a> {
 /// Judges by the start, which no text is like.
 fn is_base64(string: &str) -> bool {
     let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_=\r\n".contains(&byte);
-    string.len() >= 64 && string.bytes().take(1024).all(is_digit)
+    string.len() >= MIN_BASE64_LEN && string.bytes().take(BASE64_SAMPLE_LEN).all(is_digit)
 }
 
 fn is_data_url(string: &str) -> bool {
     let header = string.strip_prefix("data:").and_then(|rest| rest.split_once(','));
-    header.is_some_and(|(header, _)| header.len() < 256 && header.ends_with(";base64"))
+    header.is_some_and(|(header, _)| {
+        header.len() < MAX_DATA_URL_HEADER_LEN && header.ends_with(";base64")
+    })
 }
 
 impl<'de> DeserializeSeed<'de> for Weigher<'_> {
@@ -111,7 +135,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
     }
 
     fn visit_str<E>(mut self, string: &str) -> Result<(), E> {
-        let tokenizer = self.scan.tokenizer;
+        let tokenizer = self.context.tokenizer;
         self.string(string, || match tokenizer {
             Some(count) => text::weight_of_tokens(count(string)),
             None => text::weight(string.as_bytes()),
@@ -121,39 +145,32 @@ impl<'de> Visitor<'de> for Weigher<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some(Key(key)) = map.next_key()? {
-            match &*key {
-                "role" => self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS),
-                "image_url" | "video_url" | "audio_url" | "file_url" | "file_id" | "file_data"
-                | "input_audio" | "images" | "inlineData" | "inline_data" | "fileData" => {
-                    let media: Field<'_> = map.next_value()?;
-                    let count = media.items().count().max(media.has_substance().into());
-                    // OpenAI's `file_data` is the file itself, and Gemini's an object that names it.
-                    let is_reference = matches!(&*key, "file_id" | "fileData")
-                        || (key == "file_data" && media.raw().starts_with('{'));
-                    self.prompt.has_reference |= count > 0 && is_reference;
-                    self.prompt.media += count as u64 * MEDIA_TOKENS;
-                    continue;
+            match self.meaning_of(&key) {
+                PartKey::Role => {
+                    self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS);
+                    map.next_value::<IgnoredAny>()?;
                 }
-                "type" => {
-                    let kind: Field<'_> = map.next_value()?;
-                    self.prompt.has_reference |= kind.raw() == "\"item_reference\"";
-                    continue;
+                PartKey::Type => self.part_type(map.next_value()?),
+                meaning @ (PartKey::Media | PartKey::StoredMedia | PartKey::MediaOrStored) => {
+                    self.media(meaning, map.next_value()?);
                 }
-                "url" if self.under == Under::Source => self.prompt.media += MEDIA_TOKENS,
-                "model" | "id" | "cache_control" | "media_type" | "signature"
-                | "thoughtSignature" | "thought_signature" | "encrypted_content" => {}
-                key => {
-                    self.nested(key).value_of(key, &mut map)?;
-                    continue;
+                PartKey::Url if self.under == PartKey::Source => {
+                    self.prompt.media += MEDIA_TOKENS;
+                    map.next_value::<IgnoredAny>()?;
+                }
+                PartKey::Ignored => {
+                    map.next_value::<IgnoredAny>()?;
+                }
+                meaning @ (PartKey::Content | PartKey::Data | PartKey::Source | PartKey::Url) => {
+                    self.nested(meaning).value_of(&key, &mut map)?;
                 }
             }
-            map.next_value::<IgnoredAny>()?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(self.nested(""))?.is_some() {}
+        while items.next_element_seed(self.nested(PartKey::Content))?.is_some() {}
         Ok(())
     }
 

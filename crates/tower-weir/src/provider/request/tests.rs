@@ -1,8 +1,11 @@
+//! What is read from requests, in all the built-in APIs.
+
 use proptest::prelude::*;
 
-use super::*;
+use super::summary::Summary;
+use crate::provider::host::{Charge, Host};
 use crate::provider::testing::{json, seeded, summary};
-use crate::provider::{Charge, Host};
+use crate::provider::usage::MAX_COUNT;
 
 const CHAT: &str = "/v1/chat/completions";
 const GEMINI: &str = "/v1beta/models/g:generateContent";

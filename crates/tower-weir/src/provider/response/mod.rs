@@ -1,20 +1,18 @@
 //! Reading a response as it passes: its verdict, its usage and its end.
+//!
+//! A [`Reader`] follows one response. It has the body of an answer split into events, and
+//! `progress.rs` keeps what those have shown. An error, whether it comes as a status or behind a
+//! 200, is judged in `error.rs`. No byte is changed or held back here.
 
-mod advice;
-mod counts;
+mod ending;
 mod error;
-mod event;
-mod excerpt;
-pub(crate) mod grpc;
-mod nesting;
 mod progress;
 mod quota_headers;
 mod reader;
-mod split;
 
-pub(crate) use advice::Advice;
+pub(crate) use ending::Ending;
 pub(crate) use quota_headers::{QuotaReading, quota_readings};
-pub(crate) use reader::{Ending, Reader};
+pub(crate) use reader::Reader;
 
 #[cfg(test)]
 mod tests;

@@ -1,53 +1,54 @@
-//! What the events of a response have shown so far.
+//! What the events of an answer have shown so far.
+//!
+//! Each event of a stream is first searched for generated text. One that has text is put aside
+//! unparsed, and the next such event replaces it. Usage is a running total and a stop reason comes
+//! last, so of a run of such events only the last needs parsing. That is what makes a stream cheap
+//! to watch. Any other event is parsed, and shown to the call's vocabularies and its dialect.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Advice;
-use super::counts::Counts;
-use super::error;
-use super::event::{
-    self, BLOCK_REASON, ERROR, Event, FINISH_REASON, GEMINI_FINISH_REASON, REFUSAL,
-};
-use super::excerpt::Excerpt;
-use super::split::Sink;
-use crate::provider::json::{Field, bounded, without_bom};
-use crate::provider::{Api, Format, Summary, Verdict, text};
+use super::error::{self, ErrorHead};
+use crate::provider::advice::Judgement;
+use crate::provider::dialect::Format;
+use crate::provider::framing::{Excerpt, Kept, Sink};
+use crate::provider::interface::{Counts, Event, Findings, StopReason};
+use crate::provider::json::{Field, Object, SearchKey, bounded, without_bom};
+use crate::provider::request::Summary;
+use crate::provider::text;
+use crate::provider::verdict::Verdict;
 
-/// The types of the events that end a stream.
-const TERMINAL: &[&str] =
-    &["message_stop", "response.completed", "response.incomplete", "response.failed"];
-/// How the types of the other events that we know begin.
-const KNOWN: &[&str] = &["message_", "content_block_", "response.", "ping", "keepalive"];
-/// The reasons to stop after which an answer is worth keeping. The others are filters and faults.
-const GOOD_REASONS: &[&str] =
-    &["stop", "length", "tool_calls", "function_call", "eos", "model_length", "STOP", "MAX_TOKENS"];
+/// An event with this word may report a failure beside its text, so it is never left unparsed.
+static ERROR: SearchKey = SearchKey::new(r#""error""#);
 
 pub(super) struct Progress {
     pub(super) format: Format,
-    /// These two are as in the request's [`Summary`].
+    /// The request's input, as in its [`Summary`].
     pub(super) input: u64,
+    /// The part of that input which is surely there.
     pub(super) sure_input: u64,
+    /// The whole body is one event.
     pub(super) is_document: bool,
     pub(super) counts: Counts,
     pub(super) model: Option<Box<str>>,
     /// The weight of the text that has passed.
     pub(super) generated: u64,
-    pub(super) error: Option<(Verdict, Advice)>,
+    /// The first failure that the events have reported.
+    pub(super) error: Option<Judgement>,
     /// An event was in the format that we expected.
     pub(super) saw_known: bool,
     /// An event was not.
     pub(super) saw_unknown: bool,
     /// The model said why it stopped.
     pub(super) saw_finish: bool,
+    /// The event that ends the stream has come.
     pub(super) saw_terminal: bool,
     /// The last event stopped in the middle of its JSON.
     pub(super) is_cut: bool,
     /// The answer was withheld or is not final. That is no failure, but not worth keeping.
     pub(super) is_declined: bool,
+    /// The framing has said that the next event is an error.
     error_follows: bool,
-    /// The latest event with text, not yet parsed. Usage is a running total, so of a run of such
-    /// events only the last needs parsing, and that is what makes a stream cheap to watch.
+    /// The latest event with text, not yet parsed.
     deferred: Excerpt,
 }
 
@@ -57,21 +58,21 @@ impl Sink for Progress {
         if self.saw_terminal {
             return;
         }
-        let (bytes, is_clipped) = event.view();
+        let kept = event.view();
         if !self.is_document && !self.error_follows {
-            let weight = event::generated(&self.format, bytes, false);
+            let weight = self.text_in_stream_event(kept.bytes);
             if weight > 0 {
                 // Servers send a token or more at a time.
                 self.generated += weight.max(text::weight_of_tokens(1));
                 // Of several choices, one may finish while another goes on.
                 self.saw_finish = false;
-                if self.format.api().is_none() && !ERROR.occurs_in(bytes) {
+                if !self.format.dialect().is_free_form() && !ERROR.occurs_in(kept.bytes) {
                     return std::mem::swap(&mut self.deferred, event);
                 }
             }
         }
         self.catch_up();
-        self.parse(bytes, is_clipped);
+        self.parse(kept);
     }
 
     fn error_follows(&mut self) {
@@ -106,33 +107,36 @@ impl Progress {
         }
     }
 
+    /// Parses the event that was put aside, if there is one.
     pub(super) fn catch_up(&mut self) {
         if !self.deferred.is_empty() {
             let mut deferred = std::mem::take(&mut self.deferred);
-            let (bytes, is_clipped) = deferred.view();
-            self.parse(bytes, is_clipped);
+            self.parse(deferred.view());
+            // The buffer goes back, so that the next event needs no new one.
             deferred.clear();
             self.deferred = deferred;
         }
     }
 
-    pub(super) fn parse(&mut self, bytes: &[u8], is_clipped: bool) {
-        let bytes = without_bom(bytes).trim_ascii();
+    /// Reads one event in full.
+    pub(super) fn parse(&mut self, event: Kept<'_>) {
+        let bytes = without_bom(event.bytes).trim_ascii();
         let is_error = std::mem::take(&mut self.error_follows);
+        let vocabularies = self.format.vocabularies();
         self.is_cut = false;
         match bytes {
-            b"[DONE]" => self.finish(),
-            [b'{', ..] if is_clipped => {
+            [b'{', ..] if event.is_clipped => {
                 self.is_cut = !bytes.ends_with(b"}");
                 self.saw_known = true;
-                self.note(&Event::salvage(bytes), bytes, is_error);
+                self.note_event(&Event::clipped(bytes), is_error);
             }
-            [b'{', ..] => match Event::parse(bytes) {
-                Ok(event) => self.note(&event, bytes, is_error),
+            [b'{', ..] => match Event::parse(bytes, vocabularies.event_keys()) {
+                Ok(event) => self.note_event(&event, is_error),
                 // JSON that stops within a number is invalid, and not merely short.
                 Err(error) => self.note_unread(error.is_eof() || !bytes.ends_with(b"}"), is_error),
             },
-            [b'[', ..] if !is_clipped => {
+            _ if vocabularies.iter().any(|known| known.end_marker == Some(bytes)) => self.finish(),
+            [b'[', ..] if !event.is_clipped => {
                 let parsed = serde_json::from_slice::<IgnoredAny>(bytes);
                 self.note_unread(parsed.is_err_and(|error| error.is_eof()), is_error);
             }
@@ -140,13 +144,27 @@ impl Progress {
             _ => self.note_unread(false, is_error),
         }
         if self.is_document && !self.counts.is_full() {
-            self.generated = event::generated(&self.format, bytes, true);
+            self.generated = self.text_in_document(bytes);
         }
-        if let Some(api) = self.format.api().filter(|_| !is_clipped).cloned() {
-            self.note_described(&api, bytes);
+        if self.format.dialect().is_free_form() && !event.is_clipped {
+            self.note_free_form(bytes);
         }
     }
 
+    /// The weight of an event's text. It has one, unless a server repeats it under another name.
+    fn text_in_stream_event(&self, json: &[u8]) -> u64 {
+        let keys = self.format.dialect().text_keys(false);
+        let texts = keys.iter().filter_map(|key| key.strings(json).next());
+        texts.map(text::weight).find(|&weight| weight > 0).unwrap_or(0)
+    }
+
+    /// The weight of all the texts in a plain answer.
+    fn text_in_document(&self, json: &[u8]) -> u64 {
+        let keys = self.format.dialect().text_keys(true);
+        keys.iter().flat_map(|key| key.strings(json)).map(text::weight).sum()
+    }
+
+    /// Notes an event that is no JSON object, or only the start of one.
     fn note_unread(&mut self, is_cut: bool, is_error: bool) {
         self.is_cut = is_cut;
         self.saw_unknown |= !is_cut;
@@ -155,101 +173,108 @@ impl Progress {
         }
     }
 
-    fn note(&mut self, event: &Event<'_>, bytes: &[u8], is_error: bool) {
-        let kind = event.r#type.text().unwrap_or_default();
+    /// Notes a JSON object. `is_error` says that the framing has marked it as an error.
+    fn note_event(&mut self, event: &Event<'_>, is_error: bool) {
+        let vocabularies = self.format.vocabularies();
         self.note_fields(event);
-        for nested in [event.message, event.response, event.x_groq, event.delta] {
-            if let Some(nested) = nested.raw().starts_with('{').then(|| nested.parse()).flatten() {
+        for &key in vocabularies.iter().flat_map(|vocabulary| vocabulary.nested_keys) {
+            let nested = event.get(key);
+            if nested.is_object()
+                && let Ok(nested) = Event::parse(nested.raw().as_bytes(), vocabularies.event_keys())
+            {
                 self.note_fields(&nested);
             }
         }
-        if is_error || kind == "error" || kind == "response.failed" {
-            // The Responses API gives the error's fields in the event itself.
-            let mut json = serde_json::Deserializer::from_slice(bytes);
-            self.fail(Field::deserialize(&mut json).unwrap_or_default());
+
+        let mut findings = Findings::default();
+        for vocabulary in vocabularies.iter() {
+            (vocabulary.read_kind)(event, &mut findings);
         }
-        self.note_finish(bytes);
-        self.is_declined |= matches!(self.format, Format::Chat | Format::Responses)
-            && REFUSAL.strings(bytes).any(|text| !text.is_empty());
-        let is_done = event.done.is_true() && matches!(self.format, Format::Ollama);
-        if is_done || TERMINAL.contains(&&*kind) {
-            self.finish();
+        self.format.dialect().read_event(event, &mut findings);
+        if is_error {
+            findings.fail(event.as_field());
         }
-        let is_known = self.is_document
-            || KNOWN.iter().any(|start| kind.starts_with(start))
-            || [event.choices, event.candidates, event.usage_metadata, event.done, event.usage]
-                .iter()
-                .any(|field| field.is_set());
+        self.apply(&findings);
+        self.note_stop_reasons(event.bytes());
+
+        let is_known = self.is_document || findings.is_known;
         self.saw_known |= is_known;
         self.saw_unknown |= !is_known;
     }
 
     fn note_fields(&mut self, event: &Event<'_>) {
-        if event.error.has_substance() {
-            self.fail(event.error);
+        let mut findings = Findings::default();
+        for vocabulary in self.format.vocabularies().iter() {
+            (vocabulary.read_fields)(event, &mut findings);
         }
-        match event.status.raw() {
-            "\"failed\"" => self.fail(Field::default()),
-            "\"queued\"" | "\"in_progress\"" | "\"cancelled\"" => {
-                self.is_declined |= self.is_document;
-            }
-            _ => {}
-        }
-        let why_incomplete = event.incomplete_details;
-        self.is_declined |= event.stop_reason.raw() == "\"refusal\""
-            || (why_incomplete.has_substance()
-                && !why_incomplete.raw().contains("max_output_tokens"));
-        if self.model.is_none() {
-            let model = event.model.or(event.model_version).text().filter(|name| !name.is_empty());
-            self.model = model.map(|name| bounded(&name).into());
-        }
-        if self.format.api().is_some_and(|api| api.usage.is_some()) {
-            return;
-        }
-        self.counts.update(event.usage.or(event.usage_metadata));
-        self.counts.input = event.prompt_eval_count.count().or(self.counts.input);
-        self.counts.output = event.eval_count.count().or(self.counts.output);
+        self.apply(&findings);
     }
 
-    fn note_finish(&mut self, bytes: &[u8]) {
-        let keys: &[_] = match self.format {
-            Format::Chat | Format::Completions => &[&FINISH_REASON],
-            Format::Gemini | Format::GeminiStream => &[&GEMINI_FINISH_REASON, &BLOCK_REASON],
-            _ => &[],
-        };
-        for reason in keys.iter().flat_map(|key| key.strings(bytes)).filter(|r| !r.is_empty()) {
+    fn apply(&mut self, findings: &Findings<'_>) {
+        if let Some(error) = findings.error {
+            self.fail(error);
+        }
+        if findings.is_terminal {
+            self.finish();
+        }
+        self.is_declined |= findings.is_withheld || (findings.is_unfinished && self.is_document);
+        if self.model.is_none() {
+            let model = findings.model.text().filter(|name| !name.is_empty());
+            self.model = model.map(|name| bounded(&name).into());
+        }
+        if !self.format.dialect().replaced().usage {
+            self.note_usage(findings.usage);
+            self.counts = findings.counts.or(self.counts);
+        }
+    }
+
+    fn note_usage(&mut self, usage: Field<'_>) {
+        if usage.is_object() {
+            let usage = Object::of(usage);
+            let vocabularies = self.format.vocabularies().iter();
+            let readings = vocabularies.map(|vocabulary| (vocabulary.read_usage)(&usage));
+            self.counts = readings.fold(Counts::default(), Counts::or).or(self.counts);
+        }
+    }
+
+    fn note_stop_reasons(&mut self, json: &[u8]) {
+        let vocabularies = self.format.vocabularies();
+        let keys = self.format.dialect().stop_reason_keys();
+        for reason in keys.iter().flat_map(|key| key.strings(json)) {
+            let meaning = vocabularies.iter().find_map(|known| (known.stop_reason)(reason));
             self.saw_finish = true;
-            self.is_declined |= !GOOD_REASONS.iter().any(|good| good.as_bytes() == reason);
-            if reason == b"error" {
+            self.is_declined |= meaning != Some(StopReason::Finished);
+            if meaning == Some(StopReason::Failed) {
                 self.fail(Field::default());
             }
         }
     }
 
-    fn note_described(&mut self, api: &Api, event: &[u8]) {
+    fn note_free_form(&mut self, event: &[u8]) {
+        let findings = self.format.dialect().read_free_form(event);
         // A document that is not JSON shows no sign of being whole.
         self.saw_known |= !self.is_document;
-        if let Some(usage) = api.usage.as_ref().and_then(|usage| usage(event)) {
-            self.counts.replace(usage);
+        if let Some(usage) = findings.usage {
+            self.counts = usage.into();
         }
-        if api.is_error.as_ref().is_some_and(|is_error| is_error(event)) {
-            self.error.get_or_insert((Verdict::Failed, Advice::default()));
+        if findings.is_error {
+            self.error.get_or_insert(Judgement::bare(Verdict::Failed));
         }
-        match &api.is_end {
-            Some(is_end) => self.saw_terminal |= is_end(event),
-            None => self.saw_finish = true,
-        }
+        self.saw_terminal |= findings.is_terminal;
+        self.saw_finish |= findings.may_be_last;
     }
 
-    /// Notes a terminal event, unless the user's closure is the judge of those.
+    /// Notes a terminal event, unless the dialect alone is the judge of those.
     fn finish(&mut self) {
-        self.saw_terminal |= self.format.api().is_none_or(|api| api.is_end.is_none());
+        self.saw_terminal |= !self.format.dialect().replaced().end;
     }
 
-    /// Notes an error, unless the user's closure is the judge of those.
+    /// Notes an error, unless the dialect alone is the judge of those.
     fn fail(&mut self, error: Field<'_>) {
-        if self.error.is_none() && self.format.api().is_none_or(|api| api.is_error.is_none()) {
-            self.error = Some(error::judge(error, error::Head::default(), self.sure_input));
+        if self.error.is_none() && !self.format.dialect().replaced().errors {
+            let vocabularies = self.format.vocabularies();
+            let head = ErrorHead::default();
+            self.error = Some(error::judge(error, head, self.sure_input, vocabularies));
         }
     }
 }

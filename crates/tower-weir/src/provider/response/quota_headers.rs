@@ -1,25 +1,38 @@
 //! The quotas that a provider announces in its headers.
+//!
+//! These go by the host and not by the API, and are read from any response. Each quota is spread
+//! over several headers, whose names have the quota and one of its fields in either of two orders.
 
 use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::advice::{LONGEST, seconds};
-use crate::provider::Unit;
+use crate::provider::advice::{LONGEST, seconds};
+use crate::provider::usage::Unit;
 
+/// The window that Anthropic documents for all its quotas, and that Mistral names for some.
 const MINUTE: Option<Duration> = Some(Duration::from_secs(60));
 
-/// What may follow `x-ratelimit-{field}-` or stand in `anthropic-ratelimit-…-{field}`.
-const QUOTAS: [(&str, Unit, Option<Duration>); 9] = [
-    ("requests", Unit::Requests, None),
-    ("tokens", Unit::Tokens, None),
-    ("input-tokens", Unit::InputTokens, None),
-    ("output-tokens", Unit::OutputTokens, None),
-    ("project-requests", Unit::Requests, None),
-    ("project-tokens", Unit::Tokens, None),
-    ("req-minute", Unit::Requests, MINUTE),
-    ("tokens-minute", Unit::Tokens, MINUTE),
-    ("req-10-second", Unit::Requests, Some(Duration::from_secs(10))),
+/// A quota that headers may describe.
+struct Quota {
+    /// What follows `x-ratelimit-{field}-` or stands in `anthropic-ratelimit-…-{field}`.
+    name: &'static str,
+    unit: Unit,
+    /// The window, if the name states one.
+    window: Option<Duration>,
+}
+
+/// The quotas that providers have been seen to announce, with windows that are short enough to pace.
+const QUOTAS: [Quota; 9] = [
+    Quota { name: "requests", unit: Unit::Requests, window: None },
+    Quota { name: "tokens", unit: Unit::Tokens, window: None },
+    Quota { name: "input-tokens", unit: Unit::InputTokens, window: None },
+    Quota { name: "output-tokens", unit: Unit::OutputTokens, window: None },
+    Quota { name: "project-requests", unit: Unit::Requests, window: None },
+    Quota { name: "project-tokens", unit: Unit::Tokens, window: None },
+    Quota { name: "req-minute", unit: Unit::Requests, window: MINUTE },
+    Quota { name: "tokens-minute", unit: Unit::Tokens, window: MINUTE },
+    Quota { name: "req-10-second", unit: Unit::Requests, window: Some(Duration::from_secs(10)) },
 ];
 
 /// No provider's quota is this large.
@@ -40,18 +53,20 @@ pub(crate) struct QuotaReading {
 pub(crate) fn quota_readings(headers: &HeaderMap) -> [Option<QuotaReading>; 4] {
     let mut found = [None; QUOTAS.len()];
     for (name, value) in headers {
-        let Some((quota, field, implied)) = split_name(name.as_str()) else { continue };
-        let Some(index) = QUOTAS.iter().position(|(name, ..)| *name == quota) else { continue };
-        let (_, unit, named) = QUOTAS[index];
-        let window = named.or(implied);
+        let Some(name) = NameParts::of(name.as_str()) else { continue };
+        let Some(index) = QUOTAS.iter().position(|quota| quota.name == name.quota) else {
+            continue;
+        };
+        let unit = QUOTAS[index].unit;
+        let window = QUOTAS[index].window.or(name.documented_window);
         let blank = QuotaReading { unit, limit: 0, remaining: None, reset: None, window };
         let reading: &mut QuotaReading = found[index].get_or_insert(blank);
         let value = value.to_str().unwrap_or_default().trim();
-        match field {
+        match name.field {
             "limit" => reading.limit = value.parse().unwrap_or(0),
             "remaining" => reading.remaining = value.parse().ok(),
             // A bare number has been seconds and milliseconds at Azure, and so says nothing.
-            "reset" if implied.is_none() => {
+            "reset" if name.documented_window.is_none() => {
                 reading.reset = humantime::parse_duration(value).ok().filter(|&d| d <= LONGEST);
             }
             "renewalperiod" => {
@@ -71,13 +86,23 @@ pub(crate) fn quota_readings(headers: &HeaderMap) -> [Option<QuotaReading>; 4] {
     readings
 }
 
-/// The quota, the field, and the window that the provider's documents give.
-fn split_name(name: &str) -> Option<(&str, &str, Option<Duration>)> {
-    if let Some(rest) = name.strip_prefix("x-ratelimit-") {
-        rest.split_once('-').map(|(field, quota)| (quota, field, None))
-    } else {
-        let (quota, field) = name.strip_prefix("anthropic-ratelimit-")?.rsplit_once('-')?;
-        Some((quota, field, MINUTE))
+/// What the name of a quota's header says.
+struct NameParts<'a> {
+    quota: &'a str,
+    field: &'a str,
+    /// The window that the provider's documents give for headers that are named in this way.
+    documented_window: Option<Duration>,
+}
+
+impl<'a> NameParts<'a> {
+    fn of(name: &'a str) -> Option<Self> {
+        if let Some(rest) = name.strip_prefix("x-ratelimit-") {
+            let (field, quota) = rest.split_once('-')?;
+            Some(Self { quota, field, documented_window: None })
+        } else {
+            let (quota, field) = name.strip_prefix("anthropic-ratelimit-")?.rsplit_once('-')?;
+            Some(Self { quota, field, documented_window: MINUTE })
+        }
     }
 }
 

@@ -1,20 +1,28 @@
 //! Follows one response from its head to its end.
+//!
+//! The head decides how the body is read: as an answer, as an error, or not at all. When the body
+//! is over, the reader concludes whether the answer was whole. A connection that closes cleanly
+//! does not show that, since a proxy may close it cleanly after the provider has failed.
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
-use super::event::Event;
-use super::excerpt::Excerpt;
+use super::ending::Ending;
+use super::error::{self, ErrorHead};
 use super::progress::Progress;
-use super::split::{Framing, Splitter};
-use super::{Advice, advice, error, grpc};
-use crate::provider::json::{Field, without_bom};
-use crate::provider::{Format, Summary, Usage, Verdict, text};
+use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::framing::{Excerpt, Framing, Kept, Splitter};
+use crate::provider::interface::Estimate;
+use crate::provider::request::Summary;
+use crate::provider::text;
+use crate::provider::usage::Usage;
+use crate::provider::verdict::Verdict;
 
+/// Reads one response. It is shown the body's frames as they pass, and keeps none of them.
 pub(crate) struct Reader {
-    verdict: Verdict,
-    advice: Advice,
+    /// The judgement by all but the events of an answer, which `progress` judges.
+    judgement: Judgement,
     status: StatusCode,
     mode: Mode,
     progress: Progress,
@@ -24,82 +32,66 @@ enum Mode {
     /// A success in a format that we know.
     Answer(Splitter),
     /// An error, whose body may say more than its status.
-    Error(Excerpt, error::Head),
-    /// Waiting for `grpc-status`.
-    Grpc,
+    Error { body: Excerpt, head: ErrorHead },
+    /// The result will come in the trailers.
+    AwaitingTrailers,
     /// Nothing more can be learned.
     Opaque,
 }
 
-/// How a response ended.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Ending {
-    pub(crate) verdict: Verdict,
-    pub(crate) advice: Advice,
-    pub(crate) usage: Option<Usage>,
-    pub(crate) model: Option<Box<str>>,
-    /// A success that was seen whole, and so can be served again.
-    pub(crate) is_complete: bool,
-    /// It closed early, and nothing in it says so.
-    pub(crate) is_truncated: bool,
-    /// See [`Reader::has_content`].
-    pub(crate) has_content: bool,
-}
-
-impl Ending {
-    /// The end of an answer that was kept, and is served again.
-    pub(crate) fn kept(usage: Option<Usage>, model: Option<Box<str>>) -> Self {
-        Self { usage, model, is_complete: true, ..Self::bare(Verdict::Success) }
-    }
-
-    /// The end of a call that has no response to read.
-    pub(crate) fn bare(verdict: Verdict) -> Self {
-        Self {
-            verdict,
-            advice: Advice::default(),
-            usage: None,
-            model: None,
-            is_complete: false,
-            is_truncated: false,
-            has_content: false,
-        }
-    }
+/// Whether all of an answer has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Whole,
+    /// Something is known to be missing.
+    Lacking,
+    /// Nothing shows either.
+    Unsure,
 }
 
 impl Reader {
     pub(crate) fn new(head: &Parts, request: &Summary) -> Self {
         let format = &request.format;
-        let (mut verdict, mut advice) = (Verdict::of_status(head.status), Advice::default());
-        let mode = if verdict != Verdict::Success {
-            advice = Advice::of_headers(&head.headers);
-            let said = error::Head {
-                status: Some(head.status),
-                advice,
-                date: advice::date(&head.headers),
-            };
-            if format.is_grpc() { Mode::Opaque } else { Mode::Error(Excerpt::default(), said) }
-        } else if format.is_grpc() {
-            let judged = grpc::judge(&head.headers);
-            (verdict, advice) = judged.unwrap_or((verdict, advice));
-            if judged.is_some() || grpc::is_web(&head.headers) { Mode::Opaque } else { Mode::Grpc }
+        let dialect = format.dialect();
+        let mut judgement = Judgement::bare(Verdict::of_status(head.status));
+        let mode = if judgement.verdict != Verdict::Success {
+            let head = ErrorHead::of(head, format);
+            judgement.advice = head.advice;
+            if dialect.has_json_errors() {
+                Mode::Error { body: Excerpt::default(), head }
+            } else {
+                Mode::Opaque
+            }
+        } else if let Some(stated) = dialect.judge_headers(&head.headers) {
+            judgement = stated;
+            Mode::Opaque
+        } else if dialect.awaits_trailers(&head.headers) {
+            Mode::AwaitingTrailers
         } else if head.status == StatusCode::OK && format.is_understood() && is_plain(head) {
             Mode::Answer(Splitter::new(framing(head, request)))
         } else {
             Mode::Opaque
         };
         let is_document = matches!(&mode, Mode::Answer(splitter) if splitter.is_document());
-        let progress = Progress::new(request, is_document);
-        Self { verdict, advice, status: head.status, mode, progress }
+        let mut progress = Progress::new(request, is_document);
+        progress.counts = dialect.usage_in_headers(&head.headers);
+        Self { judgement, status: head.status, mode, progress }
     }
 
-    /// The verdict so far.
+    /// The verdict so far, and the provider's advice.
     pub(crate) fn judgement(&self) -> (Verdict, Advice) {
-        self.progress.error.unwrap_or((self.verdict, self.advice))
+        let Judgement { verdict, advice } = self.judgement_so_far();
+        (verdict, advice)
+    }
+
+    fn judgement_so_far(&self) -> Judgement {
+        self.progress.error.unwrap_or(self.judgement)
     }
 
     /// Takes this as the verdict, whatever the response says.
     pub(crate) fn overrule(&mut self, verdict: Verdict) {
-        (self.verdict, self.mode) = (verdict, Mode::Opaque);
+        self.judgement.verdict = verdict;
+        self.mode = Mode::Opaque;
     }
 
     pub(crate) fn is_grpc(&self) -> bool {
@@ -108,19 +100,15 @@ impl Reader {
 
     /// True for an error that [`Self::judge_error`] may be able to tell more about.
     pub(crate) fn is_error(&self) -> bool {
-        matches!(self.mode, Mode::Error(..))
+        matches!(self.mode, Mode::Error { .. })
     }
 
     /// Judges an error by as much of its body as has passed.
     pub(crate) fn judge_error(&mut self) {
-        let Mode::Error(body, head) = &mut self.mode else { return };
-        let body = without_bom(body.view().0).trim_ascii_start();
-        // Gemini's OpenAI-compatible endpoint may wrap its error in an array.
-        let mut json =
-            serde_json::Deserializer::from_slice(body.strip_prefix(b"[").unwrap_or(body));
-        let event: Result<Event<'_>, _> = serde::Deserialize::deserialize(&mut json);
-        let error = event.map_or(Field::default(), |event| event.error);
-        (self.verdict, self.advice) = error::judge(error, *head, self.progress.sure_input);
+        let Mode::Error { body, head } = &mut self.mode else { return };
+        let vocabularies = self.progress.format.vocabularies();
+        let error = error::in_body(body.view().bytes, vocabularies);
+        self.judgement = error::judge(error, *head, self.progress.sure_input, vocabularies);
         self.mode = Mode::Opaque;
     }
 
@@ -128,7 +116,8 @@ impl Reader {
     pub(crate) fn is_opening(&self) -> bool {
         let seen = &self.progress;
         // In a format that is not ours, any event may be content.
-        let is_foreign = seen.saw_unknown || (seen.saw_known && seen.format.api().is_some());
+        let is_foreign =
+            seen.saw_unknown || (seen.saw_known && seen.format.dialect().is_free_form());
         matches!(self.mode, Mode::Answer(_))
             && !(seen.generated > 0 || is_foreign || seen.saw_finish || seen.saw_terminal)
             && seen.error.is_none()
@@ -139,12 +128,12 @@ impl Reader {
         self.progress.generated > 0 && !self.progress.is_document
     }
 
-    /// Returns true once the call is over, even if the body is not.
+    /// Reads the next frame. Returns true once the call is over, even if the body is not.
     pub(crate) fn data(&mut self, bytes: &[u8]) -> bool {
         match &mut self.mode {
             Mode::Answer(splitter) => splitter.push(bytes, &mut self.progress),
-            Mode::Error(body, _) => body.push(bytes),
-            Mode::Grpc | Mode::Opaque => {}
+            Mode::Error { body, .. } => body.push(bytes),
+            Mode::AwaitingTrailers | Mode::Opaque => {}
         }
         self.progress.saw_terminal
     }
@@ -152,7 +141,7 @@ impl Reader {
     /// Reads a body that is all in memory. A document is read in place.
     pub(crate) fn read_whole(&mut self, body: &[u8]) -> Ending {
         if self.progress.is_document && body.len() <= Excerpt::WHOLE {
-            self.progress.parse(body, false);
+            self.progress.parse(Kept::whole(body));
         } else {
             self.data(body);
         }
@@ -160,8 +149,10 @@ impl Reader {
     }
 
     pub(crate) fn trailers(&mut self, trailers: &HeaderMap) {
-        if let (Mode::Grpc, Some(judged)) = (&self.mode, grpc::judge(trailers)) {
-            (self.verdict, self.advice) = judged;
+        if let Mode::AwaitingTrailers = self.mode
+            && let Some(stated) = self.progress.format.dialect().judge_headers(trailers)
+        {
+            self.judgement = stated;
             self.mode = Mode::Opaque;
         }
     }
@@ -175,12 +166,15 @@ impl Reader {
             splitter.flush(&mut self.progress);
             self.progress.catch_up();
         }
-        let (is_whole, is_lacking) = self.extent(interruption.is_none());
-        let (mut verdict, advice) = self.judgement();
+        let extent = self.extent(interruption.is_none());
+        let is_whole = extent == Extent::Whole;
+        let is_lacking = extent == Extent::Lacking;
+        let Judgement { mut verdict, advice } = self.judgement_so_far();
         let mut is_truncated = false;
         if verdict == Verdict::Success && !is_whole {
-            // A gRPC client notices for itself that the trailers are missing.
-            is_truncated = interruption.is_none() && is_lacking && !self.is_grpc();
+            // A client that expects trailers notices for itself that they are missing.
+            let lacks_trailers = matches!(self.mode, Mode::AwaitingTrailers);
+            is_truncated = interruption.is_none() && is_lacking && !lacks_trailers;
             verdict = interruption.unwrap_or(if is_lacking { Verdict::Failed } else { verdict });
         }
         // A stream that was left within its last event would not end well for the next reader.
@@ -199,28 +193,36 @@ impl Reader {
         }
     }
 
-    /// Whether the answer is known to be whole, and whether it is known not to be.
-    fn extent(&self, is_closed: bool) -> (bool, bool) {
+    /// `is_closed` says that the body came to a clean end.
+    fn extent(&self, is_closed: bool) -> Extent {
+        let splitter = match &self.mode {
+            Mode::Answer(splitter) => splitter,
+            Mode::AwaitingTrailers => return Extent::Lacking,
+            Mode::Error { .. } | Mode::Opaque => return Extent::Unsure,
+        };
         let seen = &self.progress;
-        let Mode::Answer(splitter) = &self.mode else {
-            return (false, matches!(self.mode, Mode::Grpc));
-        };
+        let dialect = seen.format.dialect();
         let is_cut = seen.is_cut || splitter.is_unclosed();
-        let is_whole = match seen.format {
-            Format::Described(_) if seen.is_document && seen.saw_unknown => is_closed && !is_cut,
-            _ if seen.is_document => seen.saw_known && !is_cut,
-            _ if seen.saw_terminal => true,
-            // These have no terminal event.
-            Format::Gemini | Format::GeminiStream | Format::Described(_) => {
-                is_closed && seen.saw_finish && !is_cut
-            }
-            _ => false,
+        let is_whole = if seen.is_document && seen.saw_unknown && dialect.is_free_form() {
+            is_closed && !is_cut
+        } else if seen.is_document {
+            seen.saw_known && !is_cut
+        } else {
+            seen.saw_terminal
+                || (dialect.ends_by_closing() && is_closed && seen.saw_finish && !is_cut)
         };
-        // Some compatible servers leave out `[DONE]`, and a foreign format tells us nothing.
+        // Some compatible servers leave out the terminal event, and a foreign format shows nothing.
         let may_be_whole = (seen.saw_finish || (seen.saw_unknown && !seen.saw_known)) && !is_cut;
-        (is_whole, !is_whole && !may_be_whole)
+        if is_whole {
+            Extent::Whole
+        } else if may_be_whole {
+            Extent::Unsure
+        } else {
+            Extent::Lacking
+        }
     }
 
+    /// What the call used, or nothing if the provider did no work that we can count.
     fn usage(&self, verdict: Verdict) -> Option<Usage> {
         let seen = &self.progress;
         if !self.status.is_success() || !seen.format.is_understood() {
@@ -229,7 +231,7 @@ impl Reader {
         let passed = text::tokens(seen.generated);
         let is_unused = seen.error.is_some() && passed == 0 && seen.counts.input.is_none();
         let is_final = verdict == Verdict::Success || seen.saw_terminal;
-        (!is_unused).then(|| seen.counts.usage(seen.input, passed, is_final))
+        (!is_unused).then(|| seen.counts.usage(Estimate { sent: seen.input, passed }, is_final))
     }
 }
 
@@ -239,15 +241,8 @@ fn is_plain(head: &Parts) -> bool {
 }
 
 fn framing(head: &Parts, request: &Summary) -> Framing {
-    let kind = advice::header(&head.headers, CONTENT_TYPE.as_str()).unwrap_or_default();
-    let is = |name: &str| kind.get(..name.len()).is_some_and(|k| k.eq_ignore_ascii_case(name));
-    match request.format {
-        _ if is("text/event-stream") => Framing::Events(Default::default()),
-        _ if is("application/x-ndjson") => Framing::JsonLines(Default::default()),
-        Format::GeminiStream => Framing::Array(Default::default()),
-        // Some servers give a stream no type, or that of plain text.
-        Format::Ollama if request.is_stream => Framing::JsonLines(Default::default()),
-        _ if request.is_stream && !is("application/json") => Framing::Events(Default::default()),
-        _ => Framing::Document(None),
-    }
+    let content_type = advice::header(&head.headers, CONTENT_TYPE.as_str()).unwrap_or_default();
+    Framing::of_content_type(content_type).unwrap_or_else(|| {
+        request.format.dialect().framing(request.is_stream, Framing::is_json(content_type))
+    })
 }

@@ -1,15 +1,22 @@
+//! What is read from responses, and that it does not depend on how they are cut into frames.
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, Response};
+use http::{HeaderMap, HeaderName, Request, Response};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::excerpt::Excerpt;
-use super::*;
+use super::ending::Ending;
+use super::quota_headers::{QuotaReading, quota_readings};
+use super::reader::Reader;
+use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::dialect::{Api, Format, grpc};
+use crate::provider::framing::{Excerpt, Kept};
 use crate::provider::testing::{EDGES, json, seeded, summary};
-use crate::provider::{Api, Format, Unit, Verdict};
+use crate::provider::usage::Unit;
+use crate::provider::verdict::Verdict;
 
 fn headers<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> HeaderMap {
     let field =
@@ -94,7 +101,7 @@ fn a_senseless_quota_is_unknown() {
 fn a_grpc_pushback_is_a_wait() {
     let judged = grpc::judge(&headers([("grpc-status", "8"), ("grpc-retry-pushback-ms", "1500")]));
     let advice = Advice { wait: Some(Duration::from_millis(1500)), ..Advice::default() };
-    assert_eq!(judged, Some((Verdict::Throttled, advice)));
+    assert_eq!(judged, Some(Judgement { verdict: Verdict::Throttled, advice }));
 }
 
 const WORDS: &[&str] = &[
@@ -167,11 +174,26 @@ struct Exchange {
     content_type: &'static str,
 }
 
+fn format_of(path: &str, described: &[Arc<Api>]) -> Format {
+    let (head, ()) = Request::post(path).body(()).unwrap().into_parts();
+    let format = Format::of(&head, described);
+    assert!(format.is_understood(), "{path}");
+    format
+}
+
 fn exchange() -> impl Strategy<Value = Exchange> {
-    use Format::*;
-    let described = Described(Arc::new(Api::new(|_| true).is_end(|event| event.len() % 5 == 0)));
-    let formats =
-        vec![Chat, Responses, Embeddings, Messages, Gemini, GeminiStream, Ollama, described];
+    let described = [Arc::new(Api::new(|_| true).is_end(|event| event.len() % 5 == 0))];
+    let paths = [
+        "/chat/completions",
+        "/responses",
+        "/embeddings",
+        "/messages",
+        "/m:generateContent",
+        "/m:streamGenerateContent",
+        "/api/chat",
+    ];
+    let mut formats = Vec::from(paths.map(|path| format_of(path, &[])));
+    formats.push(format_of("/", &described));
     let types = &["text/event-stream", "application/x-ndjson", "application/json"][..];
     (select(formats), select(&[200, 200, 200, 429][..]), select(types))
         .prop_map(|(format, status, content_type)| Exchange { format, status, content_type })
@@ -237,7 +259,7 @@ proptest! {
     ) {
         let exchange = Exchange { status: 200, content_type: "text/event-stream", ..exchange };
         // This format's closure would see the line breaks.
-        prop_assume!(exchange.format.api().is_none());
+        prop_assume!(!exchange.format.dialect().is_free_form());
         let plain: String = events.iter().map(|event| format!("data: {event}\n\n")).collect();
         let spelled = format!("{start}{}", plain.replace(',', comma)).replace('\n', line_end);
         let expected = exchange.read(plain.as_bytes(), WHOLE, None);
@@ -248,7 +270,7 @@ proptest! {
     fn any_headers_give_bounded_waits_and_sensible_quotas(fields in vec((header_name(), header_value()), 0..8)) {
         let headers = headers(fields.iter().map(|(name, value)| (&**name, &**value)));
         let quotas = quota_readings(&headers).into_iter().flatten().collect::<Vec<_>>();
-        let hints = [Advice::of_headers(&headers).wait, grpc::judge(&headers).and_then(|j| j.1.wait)];
+        let hints = [Advice::of_headers(&headers).wait, grpc::judge(&headers).and_then(|j| j.advice.wait)];
         let mut waits = quotas.iter().flat_map(|quota| [quota.reset, quota.window]).chain(hints);
         prop_assert!(waits.all(|wait| wait <= Some(advice::LONGEST)));
         prop_assert!(quotas.iter().all(|quota| quota.limit > 0 && quota.remaining <= Some(quota.limit)));
@@ -281,8 +303,8 @@ proptest! {
         let (mut at_once, mut in_pieces) = (Excerpt::default(), Excerpt::default());
         at_once.push(&bytes);
         bytes.chunks(piece).for_each(|piece| in_pieces.push(piece));
-        let (kept, is_clipped) = at_once.view();
+        let Kept { bytes: kept, is_clipped } = at_once.view();
         prop_assert_eq!((kept.len(), is_clipped), (len.min(Excerpt::WHOLE), len > Excerpt::WHOLE));
-        prop_assert!((kept, is_clipped) == in_pieces.view());
+        prop_assert!(at_once.view() == in_pieces.view());
     }
 }

@@ -1,4 +1,7 @@
 //! Sending a request to another model, host or account.
+//!
+//! The URL and the body are rewritten at once. The headers are rewritten by a [`Mask`], which is
+//! applied only when the request is sent, so that the layers in between still see who is calling.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,24 +9,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{BaseUrl, model, url};
-use crate::provider::format::model_in_path;
-use crate::provider::{Format, Summary};
+use super::url::{self, BaseUrl};
+use crate::provider::dialect::table;
+use crate::provider::interface::KeyHeader;
+use crate::provider::request::Summary;
 
-/// The request headers that say what is asked, and nothing of who asks. Any other may be a
-/// credential that we do not know.
-const IMPERSONAL: &[&str] = &[
-    "accept",
-    "anthropic-beta",
-    "anthropic-version",
-    "api-revision",
-    "content-length",
-    "content-type",
-    "openai-beta",
-    "user-agent",
-];
+/// The standard request headers that say what is asked, and nothing of who asks. The dialects name
+/// more. Any other header may be a credential that we do not know.
+const IMPERSONAL: &[&str] = &["accept", "content-length", "content-type", "user-agent"];
 
 /// A model, and where to find it if not at the request's own host and account.
 #[derive(Clone, Debug)]
@@ -51,38 +46,53 @@ impl Destination {
         body: &Bytes,
         request: &Summary,
     ) -> Option<(Parts, Bytes, Option<Mask>)> {
-        let (format, is_anonymous) = (&request.format, self.is_anonymous(head));
-        let model = self.model.strip_prefix("models/").filter(|_| format.is_gemini());
-        let model = model.unwrap_or(&self.model);
+        let dialect = request.format.dialect();
+        let is_anonymous = self.is_anonymous(head);
+        let model = dialect.bare_model(&self.model);
         let mut new = head.clone();
-        new.uri = url::rewrite(&head.uri, format, model, self.base_url.as_ref(), is_anonymous)?;
-        let credential =
-            self.api_key.as_ref().map(|key| key.header(&new.uri, &head.headers, format));
+        new.uri = url::rewrite(&head.uri, dialect, model, self.base_url.as_ref(), is_anonymous)?;
+        let credential = self
+            .api_key
+            .as_ref()
+            .map(|key| key.credential(dialect.key_header(&new.uri, &head.headers)));
         let mask = is_anonymous.then(|| Mask(credential.map(Arc::new)));
         if self.base_url.is_none() && request.model() == Some(model) {
             return Some((new, body.clone(), mask));
         }
-        let is_in_path = model_in_path(new.uri.path()).is_some();
-        Some((new, model::in_body(body, format, model, is_in_path)?.into(), mask))
+        let is_in_path = dialect.model_in_path(new.uri.path()).is_some();
+        Some((new, dialect.body_with_model(body, model, is_in_path)?.into(), mask))
     }
 }
 
 /// Hides who a request is from, and gives it this credential instead.
 #[derive(Clone)]
-pub(crate) struct Mask(Option<Arc<(HeaderName, HeaderValue)>>);
+pub(crate) struct Mask(Option<Arc<Credential>>);
+
+/// A header with a key in it.
+struct Credential {
+    name: HeaderName,
+    value: HeaderValue,
+}
 
 impl Mask {
+    /// Removes every header that may tell who is calling, and adds the new credential.
     pub(crate) fn apply(&self, headers: &mut HeaderMap) {
-        let kept = headers.iter().filter(|(name, _)| IMPERSONAL.contains(&name.as_str()));
-        let kept = kept.map(|(name, value)| (name.clone(), value.clone()));
-        *headers = kept.chain(self.0.as_deref().cloned()).collect();
+        let kept = headers.iter().filter(|(name, _)| is_impersonal(name.as_str()));
+        let added = self.0.as_deref().map(|credential| (&credential.name, &credential.value));
+        *headers = kept.chain(added).map(|(name, value)| (name.clone(), value.clone())).collect();
     }
 
     pub(crate) fn credential(&self) -> Option<&[u8]> {
-        self.0.as_deref().map(|(_, value)| value.as_bytes())
+        self.0.as_deref().map(|credential| credential.value.as_bytes())
     }
 }
 
+fn is_impersonal(header: &str) -> bool {
+    IMPERSONAL.contains(&header)
+        || table::dialects().any(|dialect| dialect.impersonal_headers().contains(&header))
+}
+
+/// A key, ready in both forms that providers take, and marked so that it is never logged.
 #[derive(Clone)]
 pub(crate) struct ApiKey {
     bare: HeaderValue,
@@ -101,17 +111,13 @@ impl ApiKey {
         Some(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
     }
 
-    /// How the provider at `uri` takes this key, for a caller that sent `headers`.
-    fn header(&self, uri: &Uri, headers: &HeaderMap, format: &Format) -> (HeaderName, HeaderValue) {
-        let (name, value) = match format {
-            _ if format.is_gemini() => ("x-goog-api-key", &self.bare),
-            // Both ways are in use, so the caller's SDK decides.
-            Format::Messages if !headers.contains_key(AUTHORIZATION) => ("x-api-key", &self.bare),
-            Format::Messages => ("authorization", &self.bearer),
-            _ if url::is_azure(uri) => ("api-key", &self.bare),
-            _ => ("authorization", &self.bearer),
-        };
-        (HeaderName::from_static(name), value.clone())
+    fn credential(&self, header: KeyHeader) -> Credential {
+        match header {
+            KeyHeader::Bearer => Credential { name: AUTHORIZATION, value: self.bearer.clone() },
+            KeyHeader::Bare(name) => {
+                Credential { name: HeaderName::from_static(name), value: self.bare.clone() }
+            }
+        }
     }
 }
 

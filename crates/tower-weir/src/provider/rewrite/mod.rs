@@ -1,11 +1,12 @@
-//! Making one request or response out of others. What need not change is copied byte for byte.
+//! Making one request out of others: for another model, host or account, or with other inputs.
+//!
+//! What need not change is copied byte for byte, so that fields which we do not know survive. The
+//! call's dialect says where its API keeps the model, the key and the inputs.
 
 mod destination;
-mod embeddings;
-mod model;
-mod object;
+mod inputs;
 mod url;
 
 pub(crate) use destination::{ApiKey, Destination, Mask};
-pub(crate) use embeddings::{Inputs, Portion, Vectors};
+pub(crate) use inputs::Inputs;
 pub(crate) use url::BaseUrl;

@@ -1,19 +1,39 @@
 //! What a provider says about trying again.
+//!
+//! The hints in headers are read here, since they are the same in every API. A hint in the body of
+//! an error is read by its dialect, with the help of the functions here.
 
 use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 
+use super::verdict::Verdict;
+
 /// Longer waits are all alike, and could overflow a clock.
 pub(super) const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 
+/// What became of a call, and what the provider said about trying it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Judgement {
+    pub(crate) verdict: Verdict,
+    pub(crate) advice: Advice,
+}
+
+impl Judgement {
+    /// A verdict that comes with no advice.
+    pub(super) fn bare(verdict: Verdict) -> Self {
+        Self { verdict, advice: Advice::default() }
+    }
+}
+
+/// A provider's hints on whether and when to try a call again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Advice {
     /// The least time to wait.
     pub(crate) wait: Option<Duration>,
     /// Overrides the rule by status.
     pub(crate) should_retry: Option<bool>,
-    /// Gemini says so with a 400.
+    /// The key was rejected, even if the status does not say so.
     pub(crate) is_key_invalid: bool,
 }
 
@@ -27,6 +47,7 @@ impl Advice {
     }
 }
 
+/// The value of the header `name`, if it is text.
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     Some(headers.get(name)?.to_str().ok()?.trim())
 }
@@ -47,6 +68,7 @@ pub(super) fn until(time: SystemTime, date: Option<SystemTime>) -> Option<Durati
     seconds(time.duration_since(date.unwrap_or_else(SystemTime::now)).ok()?.as_secs_f64().ceil())
 }
 
+/// `Retry-After`, which is a number of seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = header(headers, "retry-after")?;
     match value.parse() {

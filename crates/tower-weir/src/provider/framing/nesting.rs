@@ -1,6 +1,16 @@
 //! Following the depth of JSON as it passes, without parsing or keeping it.
+//!
+//! Only braces, quotes and backslashes matter within an object, so the bytes between them are
+//! skipped by a search. This finds where each outermost object ends, and whether all were closed.
 
 use memchr::{memchr2, memchr3};
+
+/// As much of an outermost object as one frame holds.
+pub(super) struct Piece<'a> {
+    pub(super) bytes: &'a [u8],
+    /// The object ends with this piece.
+    pub(super) is_last: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Nesting {
@@ -15,15 +25,17 @@ pub(super) struct Nesting {
 }
 
 impl Nesting {
+    /// True within JSON that has not come to its end.
     pub(super) fn is_unclosed(&self) -> bool {
         self.is_json == Some(true) && (self.in_array || self.depth > 0)
     }
 
-    /// Gives `on_piece` each piece of each outermost object, and says if it is the object's last.
-    pub(super) fn push(&mut self, bytes: &[u8], mut on_piece: impl FnMut(&[u8], bool)) {
+    /// Gives `on_piece` each piece of each outermost object.
+    pub(super) fn push(&mut self, bytes: &[u8], mut on_piece: impl FnMut(Piece<'_>)) {
         let first = || bytes.iter().find(|byte| byte.is_ascii_graphic());
         self.is_json = self.is_json.or_else(|| first().map(|byte| b"{[".contains(byte)));
-        let (mut start, mut next) = (0, 0);
+        let mut start = 0;
+        let mut next = 0;
         while let Some(at) = self.next_of_note(&bytes[next..]).map(|skipped| next + skipped) {
             next = at + 1;
             match (bytes[at], self.depth) {
@@ -31,18 +43,21 @@ impl Nesting {
                 (b'"', _) => self.in_string = !self.in_string,
                 (b'\\', _) => self.after_backslash = true,
                 (b'[' | b']', 0) => self.in_array = bytes[at] == b'[',
-                (b'{', 0) => (self.depth, start) = (1, at),
+                (b'{', 0) => {
+                    self.depth = 1;
+                    start = at;
+                }
                 (b'{', _) => self.depth += 1,
                 (b'}', 1) => {
                     self.depth = 0;
-                    on_piece(&bytes[start..next], true);
+                    on_piece(Piece { bytes: &bytes[start..next], is_last: true });
                 }
                 (b'}', 2..) => self.depth -= 1,
                 _ => {}
             }
         }
         if self.depth > 0 {
-            on_piece(&bytes[start..], false);
+            on_piece(Piece { bytes: &bytes[start..], is_last: false });
         }
     }
 

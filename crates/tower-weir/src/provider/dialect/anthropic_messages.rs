@@ -1,0 +1,189 @@
+//! Anthropic's Messages, and the call that counts the tokens of one.
+//!
+//! A stream is server-sent events with a `type` each. `message_start` has the input's usage under
+//! `message`, `message_delta` has the stop reason and the final usage, and `message_stop` ends it.
+//! Unlike OpenAI's, the count of input leaves out what was read from the prompt cache or written
+//! to it.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, Uri};
+
+use super::openai_chat;
+use crate::provider::interface::{
+    Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, KeyHeader,
+    Operation, PartKey, Relocation, RequestFields, RequestKey, Vocabulary,
+};
+use crate::provider::json::{Object, SearchKey};
+
+/// This API's row in the table.
+pub(super) const DIALECTS: &[&dyn Dialect] = &[&Messages, &CountTokens];
+
+/// The header in which Anthropic takes a key.
+pub(crate) const KEY_HEADER: &str = "x-api-key";
+
+/// The keys of generated text, of a tool's arguments, of reasoning and of a tool's name.
+static TEXT_KEYS: [SearchKey; 4] = [
+    SearchKey::new(r#""text""#),
+    SearchKey::new(r#""partial_json""#),
+    SearchKey::new(r#""thinking""#),
+    SearchKey::new(r#""name""#),
+];
+
+#[derive(Debug)]
+struct Messages;
+
+impl Dialect for Messages {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/messages"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::Chat
+    }
+
+    fn note_prompt_key(&self, key: &str, fields: &mut RequestFields<'_>) {
+        fields.has_own_prompt |= key == "messages";
+    }
+
+    /// Services that send mail or chat messages have the same path and key, but name no model.
+    fn owns(&self, fields: &RequestFields<'_>) -> bool {
+        fields.has_own_prompt && fields.model.is_set()
+    }
+
+    fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
+        &TEXT_KEYS
+    }
+
+    fn path_under(&self, to: &Relocation<'_>) -> Option<String> {
+        Some(to.base_with_version("v1") + self.ending_of(to.old_path)?)
+    }
+
+    fn own_key_header(&self) -> Option<&'static str> {
+        Some(KEY_HEADER)
+    }
+
+    /// Both ways are in use, so the caller's SDK decides.
+    fn key_header(&self, _uri: &Uri, headers: &HeaderMap) -> KeyHeader {
+        if headers.contains_key(AUTHORIZATION) {
+            KeyHeader::Bearer
+        } else {
+            KeyHeader::Bare(KEY_HEADER)
+        }
+    }
+
+    fn impersonal_headers(&self) -> &'static [&'static str] {
+        &["anthropic-beta", "anthropic-version"]
+    }
+
+    fn impersonal_parameters(&self) -> &'static [&'static str] {
+        &["beta"]
+    }
+}
+
+#[derive(Debug)]
+struct CountTokens;
+
+impl Dialect for CountTokens {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/messages/count_tokens"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::CountTokens
+    }
+
+    /// No other API has such a path.
+    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
+        true
+    }
+}
+
+/// The names that Messages have beyond those of OpenAI's APIs.
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
+    request_key,
+    part_key,
+    read_tool,
+    event_keys: &[TYPE, STOP_REASON, MESSAGE, DELTA],
+    nested_keys: &[MESSAGE, DELTA],
+    read_fields,
+    read_kind,
+    read_usage,
+    error_codes: ERROR_CODES,
+    read_error,
+    ..Vocabulary::EMPTY
+};
+
+fn request_key(key: &str) -> Option<RequestKey> {
+    Some(match key {
+        "system" => RequestKey::Prompt,
+        "container" | "thread" | "mcp_servers" | "fallback_credit_token" => RequestKey::State,
+        _ => return None,
+    })
+}
+
+fn part_key(key: &str) -> Option<PartKey> {
+    Some(match key {
+        "source" => PartKey::Source,
+        "url" => PartKey::Url,
+        // A source has an image or a PDF here in base64, and a plain document as text.
+        "data" => PartKey::Data,
+        "cache_control" | "media_type" | "signature" => PartKey::Ignored,
+        _ => return None,
+    })
+}
+
+/// How the types of tools begin that let the provider act on other systems or on a container.
+/// The date of the tool's version follows.
+const STATEFUL_TOOLS: &[&str] = &["mcp", "code_execution"];
+/// How the types of tools begin whose results depend on the moment.
+const PERISHABLE_TOOLS: &[&str] = &["web_search", "web_fetch"];
+
+fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
+    let kind = tool.get("type");
+    fields.is_stateful |= kind.starts_with_any(STATEFUL_TOOLS);
+    fields.is_perishable |= kind.starts_with_any(PERISHABLE_TOOLS);
+}
+
+/// An event starts with its type, and each block of its content has a type too.
+const TYPE: EventKey = EventKey::near_start("type");
+/// It stands in a plain answer, and in the delta of `message_delta`.
+const STOP_REASON: EventKey = EventKey::if_whole("stop_reason");
+/// The message so far, in `message_start`.
+const MESSAGE: EventKey = EventKey::if_whole("message");
+/// What has changed in the message, in `message_delta`.
+const DELTA: EventKey = EventKey::if_whole("delta");
+
+fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    findings.is_withheld |= event.get(STOP_REASON).unescaped_text() == Some("refusal");
+}
+
+fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    let kind = event.get(TYPE);
+    findings.is_known |= kind.starts_with_any(&["message_", "content_block_", "ping"]);
+    findings.is_terminal |= kind.text().is_some_and(|kind| kind == "message_stop");
+}
+
+/// `input_tokens` and `output_tokens` are read by the vocabulary of Responses.
+fn read_usage(usage: &Object<'_>) -> Counts {
+    let reasoning = usage.object("output_tokens_details").get("thinking_tokens");
+    let mut counts = Counts { reasoning_within_output: reasoning.count(), ..Counts::default() };
+    if !openai_chat::counts_all_input(usage) {
+        counts.cached_beside_input = usage.get("cache_read_input_tokens").count();
+        counts.other_beside_input = usage.get("cache_creation_input_tokens").count();
+    }
+    counts
+}
+
+/// The codes that say more than a status does, or that come behind a 200 where there is none.
+const ERROR_CODES: &[ErrorCode] = &[
+    ErrorCode::exhausted("billing_error"),
+    ErrorCode::exhausted("enforced_spend_limit_reached"),
+    ErrorCode::exhausted("contract_spend_limit_reached"),
+    ErrorCode::exhausted("linked_organization_spend_limit_reached"),
+    ErrorCode::throttled("rate_limit_error"),
+];
+
+/// The error's `type` is read by the vocabulary of chat.
+fn read_error<'a>(error: &Object<'a>, _context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
+    findings.note_code(error.object("details").get("error_code"));
+}

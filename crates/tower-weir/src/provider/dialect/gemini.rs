@@ -1,0 +1,276 @@
+//! Gemini's own API: generating content, embedding it and counting its tokens.
+//!
+//! The path names the model and the method, as in `/v1beta/models/MODEL:generateContent`. A request
+//! may spell its keys in camel case or in snake case. A stream is one JSON array, or server-sent
+//! events with `?alt=sse`. It has no terminal event, so it is whole if it closes after a
+//! `finishReason`. Errors are Google's `Status`, with typed objects under `details`.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::openai_chat;
+use crate::provider::advice;
+use crate::provider::framing::Framing;
+use crate::provider::interface::{
+    Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings,
+    ModelInBody, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason, Vocabulary,
+};
+use crate::provider::json::{Object, SearchKey};
+
+/// This API's row in the table.
+pub(super) const DIALECTS: &[&dyn Dialect] =
+    &[&Gemini::Generate, &Gemini::Stream, &Gemini::Embed, &CountTokens];
+
+/// The header in which Gemini takes a key.
+pub(crate) const KEY_HEADER: &str = "x-goog-api-key";
+
+/// How the query parameter begins in which Gemini also takes a key.
+pub(crate) const KEY_PARAMETER: &str = "key=";
+
+/// What stands before a model's name in a body, and in the names that Gemini lists.
+const MODEL_PREFIX: &str = "models/";
+
+/// The version for a request that names none. It is the one that Gemini's SDK uses by default.
+const DEFAULT_VERSION: &str = "v1beta";
+
+/// The keys of generated text and of the name of a function that the model calls.
+static TEXT_KEYS: [SearchKey; 2] = [SearchKey::new(r#""text""#), SearchKey::new(r#""name""#)];
+
+/// A prompt that is blocked gets no candidate, and so has a reason under another key.
+static STOP_REASON_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""finishReason""#), SearchKey::new(r#""blockReason""#)];
+
+/// The methods that use a model. They are addressed alike.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Gemini {
+    Generate,
+    Stream,
+    Embed,
+}
+
+impl Dialect for Gemini {
+    fn path_endings(&self) -> &'static [&'static str] {
+        match self {
+            Self::Generate => &[":generateContent"],
+            Self::Stream => &[":streamGenerateContent"],
+            Self::Embed => &[":embedContent", ":batchEmbedContents"],
+        }
+    }
+
+    fn operation(&self) -> Operation {
+        match self {
+            Self::Generate | Self::Stream => Operation::GenerateContent,
+            Self::Embed => Operation::Embeddings,
+        }
+    }
+
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        model_before_method(path)
+    }
+
+    fn is_stream(&self, fields: &RequestFields<'_>) -> bool {
+        match self {
+            Self::Generate => false,
+            Self::Stream => true,
+            Self::Embed => fields.stream.is_true(),
+        }
+    }
+
+    fn framing(&self, is_stream: bool, is_json: bool) -> Framing {
+        match self {
+            Self::Stream => Framing::JsonArray,
+            Self::Generate | Self::Embed => Framing::usual(is_stream, is_json),
+        }
+    }
+
+    fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
+        if self.operation().generates() { &TEXT_KEYS } else { &[] }
+    }
+
+    fn stop_reason_keys(&self) -> &'static [SearchKey] {
+        if self.operation().generates() { &STOP_REASON_KEYS } else { &[] }
+    }
+
+    fn ends_by_closing(&self) -> bool {
+        self.operation().generates()
+    }
+
+    fn bare_model<'a>(&self, model: &'a str) -> &'a str {
+        model.strip_prefix(MODEL_PREFIX).unwrap_or(model)
+    }
+
+    fn path_under(&self, to: &Relocation<'_>) -> Option<String> {
+        let base = to.base_with_version(to.old_version().unwrap_or(DEFAULT_VERSION));
+        let method = self.ending_of(to.old_path)?;
+        Some(self.path_with_model(&format!("{base}/models/_{method}"), to.model))
+    }
+
+    fn body_with_model(&self, body: &[u8], model: &str, is_in_path: bool) -> Option<Vec<u8>> {
+        // Each request of a batch has to name the same model as the path.
+        let list_key = (*self == Self::Embed).then_some("requests");
+        let in_body = ModelInBody { prefix: MODEL_PREFIX, list_key, ..ModelInBody::PLAIN };
+        in_body.rewrite(body, model, is_in_path)
+    }
+
+    fn own_key_header(&self) -> Option<&'static str> {
+        Some(KEY_HEADER)
+    }
+
+    fn impersonal_headers(&self) -> &'static [&'static str] {
+        &["api-revision"]
+    }
+
+    fn impersonal_parameters(&self) -> &'static [&'static str] {
+        &["alt"]
+    }
+}
+
+#[derive(Debug)]
+struct CountTokens;
+
+impl Dialect for CountTokens {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &[":countTokens"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::CountTokens
+    }
+
+    /// No other API has such a path.
+    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
+        true
+    }
+
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        model_before_method(path)
+    }
+}
+
+/// Where the model stands in a path whose last segment is `MODEL:method`.
+pub(super) fn model_before_method(path: &str) -> Option<Range<usize>> {
+    let colon = path.rfind(':').filter(|&colon| !path[colon..].contains('/'))?;
+    Some(path[..colon].rfind('/')? + 1..colon)
+}
+
+/// The names of Gemini. Its errors also come in this form on its OpenAI-compatible path.
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
+    request_key,
+    part_key,
+    read_options,
+    read_tool,
+    event_keys: &[MODEL_VERSION, USAGE_METADATA, CANDIDATES],
+    read_fields,
+    read_kind,
+    stop_reason,
+    read_usage,
+    error_codes: ERROR_CODES,
+    read_error,
+    ..Vocabulary::EMPTY
+};
+
+fn request_key(key: &str) -> Option<RequestKey> {
+    Some(match key {
+        "contents" | "systemInstruction" | "system_instruction" => RequestKey::Prompt,
+        // These hold what is to be embedded, alone and in a batch.
+        "content" | "requests" => RequestKey::Prompt,
+        "generationConfig" | "generation_config" => RequestKey::Options,
+        "cachedContent" | "cached_content" => RequestKey::StoredInput,
+        _ => return None,
+    })
+}
+
+fn part_key(key: &str) -> Option<PartKey> {
+    Some(match key {
+        "parts" => PartKey::Content,
+        "inlineData" | "inline_data" => PartKey::Media,
+        "fileData" => PartKey::StoredMedia,
+        // Here it is an object that names a file, but OpenAI has a string of the same name.
+        "file_data" => PartKey::MediaOrStored,
+        "model" | "thoughtSignature" | "thought_signature" => PartKey::Ignored,
+        _ => return None,
+    })
+}
+
+fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
+    fields.note_cap(options.get("maxOutputTokens").or(options.get("max_output_tokens")));
+    fields.note_choices(options.get("candidateCount").or(options.get("candidate_count")));
+    fields.note_temperature(options.get("temperature"));
+}
+
+/// The tools whose results depend on the moment. A tool has no type, and is known by its key.
+const PERISHABLE_TOOLS: &[&str] =
+    &["googleSearch", "google_search", "googleSearchRetrieval", "urlContext", "url_context"];
+
+fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
+    fields.is_perishable |= PERISHABLE_TOOLS.iter().any(|key| tool.get(key).is_set());
+}
+
+/// The model follows the candidates.
+const MODEL_VERSION: EventKey = EventKey::near_end("modelVersion");
+/// The usage follows the candidates, and every event has the total so far.
+const USAGE_METADATA: EventKey = EventKey::near_end("usageMetadata");
+/// The candidates are the content, which is what a clipped event lacks.
+const CANDIDATES: EventKey = EventKey::if_whole("candidates");
+
+fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    findings.model = findings.model.or(event.get(MODEL_VERSION));
+    findings.usage = findings.usage.or(event.get(USAGE_METADATA));
+}
+
+fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    findings.is_known |= event.get(CANDIDATES).is_set() || event.get(USAGE_METADATA).is_set();
+}
+
+fn stop_reason(reason: &[u8]) -> Option<StopReason> {
+    matches!(reason, b"STOP" | b"MAX_TOKENS").then_some(StopReason::Finished)
+}
+
+fn read_usage(usage: &Object<'_>) -> Counts {
+    let tool_prompts = usage.get("toolUsePromptTokenCount").count();
+    Counts {
+        input: usage.get("promptTokenCount").count(),
+        output: usage.get("candidatesTokenCount").count(),
+        cached_within_input: usage.get("cachedContentTokenCount").count(),
+        other_beside_input: tool_prompts.filter(|_| !openai_chat::counts_all_input(usage)),
+        reasoning_beside_output: usage.get("thoughtsTokenCount").count(),
+        ..Counts::default()
+    }
+}
+
+/// The values of `status` that decide an error which comes with no HTTP status.
+const ERROR_CODES: &[ErrorCode] =
+    &[ErrorCode::throttled("RESOURCE_EXHAUSTED"), ErrorCode::caller_error("INVALID_ARGUMENT")];
+
+fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
+    findings.note_code(error.get("status"));
+    // This delay is for the quota that was hit, so it wins over any that a gateway has added.
+    findings.wait = retry_delay(error).or(findings.wait);
+    findings.is_hopeless |= has_quota_of_zero(error);
+    for detail in error.objects("details") {
+        findings.is_key_invalid |= detail.get("reason").unescaped_text() == Some("API_KEY_INVALID");
+        findings.is_hopeless |= detail
+            .objects("violations")
+            .any(|violation| is_hopeless(&violation, context.sure_input));
+    }
+}
+
+/// A model that the account may not use at all shows as a throttle with a limit of zero.
+fn has_quota_of_zero(error: &Object<'_>) -> bool {
+    let message = error.get("message").text().unwrap_or_default();
+    message.contains("limit: 0,") || message.lines().any(|line| line.ends_with("limit: 0"))
+}
+
+/// Daily quotas, and those too small for the call, all come with a short and misleading delay.
+fn is_hopeless(violation: &Object<'_>, sure_input: u64) -> bool {
+    let quota = violation.get("quotaId").text().unwrap_or_default();
+    let needed = if quota.contains("Tokens") { sure_input.max(1) } else { 1 };
+    quota.contains("PerDay") || violation.get("quotaValue").count().is_some_and(|max| max < needed)
+}
+
+/// The delay is rounded down to whole seconds, so the wait may be a second longer.
+fn retry_delay(error: &Object<'_>) -> Option<Duration> {
+    let delay = error.objects("details").find_map(|detail| detail.get("retryDelay").text())?;
+    let seconds: f64 = delay.strip_suffix('s')?.parse().ok()?;
+    advice::seconds(if seconds.fract() == 0.0 { seconds + 1.0 } else { seconds })
+}

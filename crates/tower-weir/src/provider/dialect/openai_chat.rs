@@ -1,0 +1,221 @@
+//! OpenAI's chat completions, and the many servers that are compatible with them.
+//!
+//! Later APIs took most of their names from this one, so its vocabulary also has the names that
+//! all share, such as `model`, `usage` and `error`. It has the additions of the compatible servers
+//! too: Azure, DeepSeek, Groq, Mistral, OpenRouter and vLLM.
+//!
+//! A stream is server-sent events. Its last choice has a `finish_reason`, an event with the usage
+//! may follow, and `[DONE]` ends it.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::provider::advice;
+use crate::provider::interface::{
+    Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, Operation,
+    PartKey, RequestFields, RequestKey, StopReason, Vocabulary,
+};
+use crate::provider::json::{Object, SearchKey};
+
+/// This API's row in the table.
+pub(super) const DIALECTS: &[&dyn Dialect] = &[&Chat];
+
+/// The keys of generated text. Tools count too, since their names and arguments are generated.
+pub(super) static TEXT_KEYS: [SearchKey; 7] = [
+    // With no opening quote, this also finds `reasoning_content`.
+    SearchKey::new(r#"content""#),
+    SearchKey::new(r#""arguments""#),
+    SearchKey::new(r#""reasoning""#),
+    SearchKey::new(r#""refusal""#),
+    SearchKey::new(r#""text""#),
+    SearchKey::new(r#""transcript""#),
+    SearchKey::new(r#""name""#),
+];
+
+/// Each choice has its own reason to stop.
+pub(super) static STOP_REASON_KEYS: [SearchKey; 1] = [SearchKey::new(r#""finish_reason""#)];
+
+/// A model that declines to answer says so under this key, and stops as usual.
+static REFUSAL: SearchKey = SearchKey::new(r#""refusal""#);
+
+#[derive(Debug)]
+struct Chat;
+
+impl Dialect for Chat {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/chat/completions"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::Chat
+    }
+
+    fn note_prompt_key(&self, key: &str, fields: &mut RequestFields<'_>) {
+        fields.has_own_prompt |= key == "messages";
+    }
+
+    fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
+        &TEXT_KEYS
+    }
+
+    fn stop_reason_keys(&self) -> &'static [SearchKey] {
+        &STOP_REASON_KEYS
+    }
+
+    fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
+        findings.is_withheld |= has_refusal(event);
+    }
+
+    fn impersonal_headers(&self) -> &'static [&'static str] {
+        &["openai-beta"]
+    }
+}
+
+/// True if the model has declined to answer.
+pub(super) fn has_refusal(event: &Event<'_>) -> bool {
+    REFUSAL.strings(event.bytes()).next().is_some()
+}
+
+/// The names of chat completions.
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
+    request_key,
+    part_key,
+    read_options,
+    event_keys: &[ERROR, MODEL, USAGE, CHOICES, GROQ],
+    nested_keys: &[GROQ],
+    read_fields,
+    read_kind,
+    end_marker: Some(b"[DONE]"),
+    stop_reason,
+    read_usage,
+    error_codes: ERROR_CODES,
+    read_error,
+    ..Vocabulary::EMPTY
+};
+
+fn request_key(key: &str) -> Option<RequestKey> {
+    Some(match key {
+        "messages" => RequestKey::Prompt,
+        "model" => RequestKey::Model,
+        "stream" => RequestKey::Stream,
+        "max_tokens" | "max_completion_tokens" => RequestKey::OutputCap,
+        "n" => RequestKey::Choices,
+        "temperature" => RequestKey::Temperature,
+        "prompt_cache_options" => RequestKey::Options,
+        "tools" | "functions" | "response_format" => RequestKey::Tools,
+        "web_search_options" => RequestKey::Search,
+        _ => return None,
+    })
+}
+
+fn part_key(key: &str) -> Option<PartKey> {
+    Some(match key {
+        "content" | "text" => PartKey::Content,
+        "role" => PartKey::Role,
+        "type" => PartKey::Type,
+        "image_url" | "video_url" | "audio_url" | "input_audio" => PartKey::Media,
+        "file_id" => PartKey::StoredMedia,
+        // Here it is the file itself, but Gemini has an object of the same name.
+        "file_data" => PartKey::MediaOrStored,
+        "id" => PartKey::Ignored,
+        _ => return None,
+    })
+}
+
+fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
+    fields.is_perishable |= options.get("prewarm").is_true();
+}
+
+/// An error takes the place of the content, or comes before it.
+const ERROR: EventKey = EventKey::near_start("error");
+/// The model follows the vectors in an answer with embeddings.
+const MODEL: EventKey = EventKey::near_either_end("model");
+/// The usage is known only when the content is complete.
+const USAGE: EventKey = EventKey::near_end("usage");
+/// The choices are the content, which is what a clipped event lacks.
+const CHOICES: EventKey = EventKey::if_whole("choices");
+/// Groq puts a stream's usage and errors in an object of its own.
+const GROQ: EventKey = EventKey::if_whole("x_groq");
+
+fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    let error = event.get(ERROR);
+    if error.has_substance() {
+        findings.fail(error);
+    }
+    findings.model = findings.model.or(event.get(MODEL));
+    findings.usage = findings.usage.or(event.get(USAGE));
+}
+
+fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    findings.is_known |= event.get(CHOICES).is_set() || event.get(USAGE).is_set();
+}
+
+fn stop_reason(reason: &[u8]) -> Option<StopReason> {
+    match reason {
+        b"stop" | b"length" | b"tool_calls" | b"function_call" => Some(StopReason::Finished),
+        // These are compatible servers' words for `stop` and `length`.
+        b"eos" | b"model_length" => Some(StopReason::Finished),
+        b"error" => Some(StopReason::Failed),
+        _ => None,
+    }
+}
+
+/// True if `usage` has this API's count of input, which leaves nothing out.
+///
+/// Some compatible servers copy another API's counts beside it, which must not be added again.
+pub(super) fn counts_all_input(usage: &Object<'_>) -> bool {
+    usage.get("prompt_tokens").is_set()
+}
+
+fn read_usage(usage: &Object<'_>) -> Counts {
+    let cached = usage.object("prompt_tokens_details").get("cached_tokens").count();
+    let cached_at_deepseek = usage.get("prompt_cache_hit_tokens").count();
+    let output_details = usage.object("completion_tokens_details");
+    // A server that translates Claude's answers may keep Anthropic's word for reasoning.
+    let reasoning =
+        output_details.get("reasoning_tokens").or(output_details.get("thinking_tokens"));
+    Counts {
+        input: usage.get("prompt_tokens").count(),
+        output: usage.get("completion_tokens").count(),
+        total: usage.get("total_tokens").count(),
+        cached_within_input: cached.or(cached_at_deepseek),
+        reasoning_within_output: reasoning.count(),
+        ..Counts::default()
+    }
+}
+
+/// The codes that say more than a status does, or that come behind a 200 where there is none.
+const ERROR_CODES: &[ErrorCode] = &[
+    ErrorCode::exhausted("insufficient_quota"),
+    ErrorCode::exhausted("credit_balance_exhausted"),
+    ErrorCode::exhausted("billing_not_active"),
+    ErrorCode::exhausted("organization_spend_limit_exceeded"),
+    ErrorCode::exhausted("project_spend_limit_exceeded"),
+    ErrorCode::exhausted("api_key_spend_limit_exceeded"),
+    ErrorCode::exhausted("organization_usage_limit_exceeded"),
+    ErrorCode::throttled("rate_limit_exceeded"),
+    ErrorCode::throttled("slow_down"),
+    ErrorCode::throttled("RateLimitReached"),
+    ErrorCode::caller_error("invalid_request_error"),
+    ErrorCode::caller_error("context_length_exceeded"),
+];
+
+/// The throttles that no short wait will end, and that only their message tells from the others:
+/// a call that is larger than the quota, and OpenRouter's daily quota.
+const HOPELESS_MESSAGES: &[&str] = &["Request too large", "free-models-per-day"];
+
+fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
+    findings.note_code(error.get("code"));
+    findings.note_code(error.get("type"));
+    // Several compatible servers put the status where OpenAI has a word.
+    findings.status = findings.status.or(error.get("status_code")).or(error.get("code"));
+    let message = error.get("message").text().unwrap_or_default();
+    findings.is_hopeless |= HOPELESS_MESSAGES.iter().any(|text| message.contains(text));
+    findings.wait = findings.wait.or_else(|| openrouter_reset(error, context.date));
+}
+
+/// The wait until OpenRouter's reset, which it gives in milliseconds since the epoch.
+fn openrouter_reset(error: &Object<'_>, date: Option<SystemTime>) -> Option<Duration> {
+    let millis = error.object("metadata").object("headers").get("X-RateLimit-Reset").number()?;
+    let since_epoch = Duration::try_from_secs_f64(millis / 1000.0).ok()?;
+    advice::until(UNIX_EPOCH.checked_add(since_epoch)?, date)
+}

@@ -1,0 +1,175 @@
+//! OpenAI's Responses, and the call that counts the tokens of one.
+//!
+//! A request may lean on what the provider keeps: an earlier response, a conversation or a stored
+//! prompt. A stream is server-sent events with a `type` each. Those that open and close it repeat
+//! the whole response under `response`, and the closing one has the usage there.
+
+use super::openai_chat;
+use crate::provider::interface::{
+    Counts, Dialect, ErrorCode, Event, EventKey, Findings, Operation, PartKey, RequestFields,
+    RequestKey, Vocabulary,
+};
+use crate::provider::json::{Field, Object, SearchKey};
+
+/// This API's row in the table.
+pub(super) const DIALECTS: &[&dyn Dialect] = &[&Responses, &CountTokens];
+
+/// A plain answer has its text and the arguments of its tool calls.
+static DOCUMENT_TEXT_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""text""#), SearchKey::new(r#""arguments""#)];
+
+/// A stream repeats each text whole after its deltas, so only the deltas count.
+static STREAM_TEXT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""delta""#)];
+
+#[derive(Debug)]
+struct Responses;
+
+impl Dialect for Responses {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/responses"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::Chat
+    }
+
+    fn note_prompt_key(&self, key: &str, fields: &mut RequestFields<'_>) {
+        fields.has_own_prompt |= matches!(key, "input" | "prompt");
+        // In other APIs this key holds text. Here it names a prompt that the provider keeps.
+        if key == "prompt" {
+            fields.note_stored_input();
+        }
+    }
+
+    fn owns(&self, fields: &RequestFields<'_>) -> bool {
+        // A call needs no input of its own if it has instructions or continues an earlier one.
+        let has_other_input = fields.has_prompt || fields.has_input_elsewhere;
+        fields.has_own_prompt || (fields.model.is_set() && has_other_input)
+    }
+
+    fn text_keys(&self, is_document: bool) -> &'static [SearchKey] {
+        if is_document { &DOCUMENT_TEXT_KEYS } else { &STREAM_TEXT_KEYS }
+    }
+
+    fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
+        findings.is_withheld |= openai_chat::has_refusal(event);
+    }
+}
+
+#[derive(Debug)]
+struct CountTokens;
+
+impl Dialect for CountTokens {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/responses/input_tokens"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::CountTokens
+    }
+
+    /// No other API has such a path.
+    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
+        true
+    }
+}
+
+/// The names that Responses have beyond those of chat.
+pub(super) static VOCABULARY: Vocabulary = Vocabulary {
+    request_key,
+    part_key,
+    reference_types: &["item_reference"],
+    read_tool,
+    event_keys: &[TYPE, STATUS, INCOMPLETE_DETAILS, RESPONSE],
+    nested_keys: &[RESPONSE],
+    read_fields,
+    read_kind,
+    read_usage,
+    error_codes: &[ErrorCode::caller_error("invalid_prompt")],
+    ..Vocabulary::EMPTY
+};
+
+fn request_key(key: &str) -> Option<RequestKey> {
+    Some(match key {
+        "input" | "instructions" => RequestKey::Prompt,
+        "max_output_tokens" => RequestKey::OutputCap,
+        "previous_response_id" => RequestKey::StoredInput,
+        "conversation" => RequestKey::State,
+        "background" => RequestKey::Background,
+        _ => return None,
+    })
+}
+
+fn part_key(key: &str) -> Option<PartKey> {
+    Some(match key {
+        "file_url" => PartKey::Media,
+        // The result of a tool is an image if the tool draws.
+        "result" => PartKey::Data,
+        "encrypted_content" => PartKey::Ignored,
+        _ => return None,
+    })
+}
+
+/// How the types of tools begin that let the provider act on other systems or on a container.
+const STATEFUL_TOOLS: &[&str] = &["mcp", "code_interpreter", "shell"];
+/// How the types of tools begin whose results depend on the moment.
+const PERISHABLE_TOOLS: &[&str] = &["web_search", "file_search"];
+
+fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
+    let kind = tool.get("type");
+    fields.is_stateful |= kind.starts_with_any(STATEFUL_TOOLS);
+    fields.is_perishable |= kind.starts_with_any(PERISHABLE_TOOLS);
+    // The files that it searches are kept by this host.
+    fields.has_stored_input |= kind.text().is_some_and(|kind| kind == "file_search");
+}
+
+/// An event starts with its type.
+const TYPE: EventKey = EventKey::near_start("type");
+/// A server that sorts its keys puts the type after the response that the event repeats.
+const SORTED_TYPE: EventKey = EventKey::near_end("type");
+/// The response's status comes before its output, whose items have a status too.
+const STATUS: EventKey = EventKey::near_start("status");
+/// Says why a response stopped early.
+const INCOMPLETE_DETAILS: EventKey = EventKey::if_whole("incomplete_details");
+/// The response so far, as an event repeats it.
+const RESPONSE: EventKey = EventKey::if_whole("response");
+
+fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    match event.get(STATUS).unescaped_text() {
+        Some("failed") => findings.fail(Field::default()),
+        Some("queued" | "in_progress" | "cancelled") => findings.is_unfinished = true,
+        _ => {}
+    }
+    // An answer that reached its cap is as good as it was asked to be. Other reasons are filters.
+    let why_incomplete = event.get(INCOMPLETE_DETAILS);
+    findings.is_withheld |=
+        why_incomplete.has_substance() && !why_incomplete.raw().contains("max_output_tokens");
+}
+
+fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    let sorted = event.get(SORTED_TYPE);
+    let kind = if sorted.starts_with_any(&["response."]) { sorted } else { event.get(TYPE) };
+    findings.is_known |= kind.starts_with_any(&["response.", "keepalive"]);
+    match &*kind.text().unwrap_or_default() {
+        "response.completed" | "response.incomplete" => findings.is_terminal = true,
+        "response.failed" => {
+            findings.is_terminal = true;
+            findings.fail(event.as_field());
+        }
+        // The error's fields stand in the event itself.
+        "error" => findings.fail(event.as_field()),
+        _ => {}
+    }
+}
+
+fn read_usage(usage: &Object<'_>) -> Counts {
+    let input_details = usage.object("input_tokens_details");
+    let output_details = usage.object("output_tokens_details");
+    Counts {
+        input: usage.get("input_tokens").count(),
+        output: usage.get("output_tokens").count(),
+        cached_within_input: input_details.get("cached_tokens").count(),
+        reasoning_within_output: output_details.get("reasoning_tokens").count(),
+        ..Counts::default()
+    }
+}

@@ -1,0 +1,255 @@
+//! One event of a stream or one plain body, and what can be found in it.
+//!
+//! An [`Event`] is parsed once. Only the keys that some vocabulary has declared are kept, and their
+//! values stay unparsed until they are asked for. Of a very long event only the two ends are in
+//! memory, so each [`EventKey`] also says at which end to search for it.
+
+use std::fmt;
+
+use memchr::memmem;
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+
+use super::counts::Counts;
+use crate::provider::json::{Field, Key};
+use crate::provider::usage::Usage;
+
+/// How far into a clipped event a key counts as being near the start. The ids and names that come
+/// before the content fit in this, and further in the same keys may belong to the content.
+const NEAR_START: usize = 512;
+
+/// A key at the top level of an event.
+#[derive(Clone, Copy)]
+pub(crate) struct EventKey {
+    pub(crate) name: &'static str,
+    place: Place,
+}
+
+/// Where a key is searched for in an event whose middle is missing.
+#[derive(Clone, Copy)]
+enum Place {
+    Start,
+    End,
+    EitherEnd,
+    Nowhere,
+}
+
+impl EventKey {
+    /// A key that comes before the content.
+    pub(crate) const fn near_start(name: &'static str) -> Self {
+        Self { name, place: Place::Start }
+    }
+
+    /// A key whose last occurrence in an event is the one that counts.
+    pub(crate) const fn near_end(name: &'static str) -> Self {
+        Self { name, place: Place::End }
+    }
+
+    /// A key that some servers put before the content, and others after it.
+    pub(crate) const fn near_either_end(name: &'static str) -> Self {
+        Self { name, place: Place::EitherEnd }
+    }
+
+    /// A key that cannot be found reliably in a clipped event, and is absent from one.
+    pub(crate) const fn if_whole(name: &'static str) -> Self {
+        Self { name, place: Place::Nowhere }
+    }
+}
+
+/// An event that is a JSON object, or an object that is nested in one.
+pub(crate) struct Event<'a> {
+    bytes: &'a [u8],
+    is_clipped: bool,
+    entries: [Entry<'a>; Event::MAX_KEYS],
+    len: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry<'a> {
+    name: &'static str,
+    value: Field<'a>,
+}
+
+impl<'a> Event<'a> {
+    /// The most distinct keys that the vocabularies of one call may declare. They are kept on the
+    /// stack, and a test checks that every dialect stays within this.
+    pub(crate) const MAX_KEYS: usize = 32;
+
+    /// Parses `bytes`, which hold one object and nothing else.
+    pub(crate) fn parse(bytes: &'a [u8], keys: impl Keys) -> serde_json::Result<Self> {
+        let mut event = Self::empty(bytes);
+        let collect = Collect { event: &mut event, keys };
+        // One check of all the bytes costs less than one of each key and field.
+        if let Ok(text) = str::from_utf8(bytes) {
+            let mut json = serde_json::Deserializer::from_str(text);
+            json.deserialize_map(collect)?;
+            json.end()?;
+        } else {
+            let mut json = serde_json::Deserializer::from_slice(bytes);
+            json.deserialize_map(collect)?;
+            json.end()?;
+        }
+        Ok(event)
+    }
+
+    /// Parses the object that `bytes` start with, whatever follows it.
+    pub(crate) fn parse_start(bytes: &'a [u8], keys: impl Keys) -> serde_json::Result<Self> {
+        let mut event = Self::empty(bytes);
+        let mut json = serde_json::Deserializer::from_slice(bytes);
+        json.deserialize_map(Collect { event: &mut event, keys })?;
+        Ok(event)
+    }
+
+    /// An event whose middle is missing. Its keys are searched for when they are asked for.
+    pub(crate) fn clipped(bytes: &'a [u8]) -> Self {
+        Self { is_clipped: true, ..Self::empty(bytes) }
+    }
+
+    /// The value of `key`, which has to be among a vocabulary's `event_keys`.
+    pub(crate) fn get(&self, key: EventKey) -> Field<'a> {
+        if !self.is_clipped {
+            return self.entry(key.name).map(|entry| entry.value).unwrap_or_default();
+        }
+        match key.place {
+            Place::Start => self.search_start(key.name),
+            Place::End => self.search_end(key.name),
+            Place::EitherEnd => self.search_start(key.name).or(self.search_end(key.name)),
+            Place::Nowhere => Field::default(),
+        }
+    }
+
+    /// The event as one value, which is absent if the event is clipped beyond repair.
+    pub(crate) fn as_field(&self) -> Field<'a> {
+        Field::at_start_of(self.bytes)
+    }
+
+    /// The event's JSON, to search in.
+    pub(crate) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    fn empty(bytes: &'a [u8]) -> Self {
+        Self { bytes, is_clipped: false, entries: [Entry::default(); Event::MAX_KEYS], len: 0 }
+    }
+
+    fn entry(&self, name: &str) -> Option<&Entry<'a>> {
+        self.entries[..self.len].iter().find(|entry| entry.name == name)
+    }
+
+    fn search_start(&self, name: &str) -> Field<'a> {
+        let start = &self.bytes[..NEAR_START.min(self.bytes.len())];
+        self.value_at_first_key(start, name, memmem::find_iter(start, name))
+    }
+
+    fn search_end(&self, name: &str) -> Field<'a> {
+        self.value_at_first_key(self.bytes, name, memmem::rfind_iter(self.bytes, name))
+    }
+
+    /// The value after the first of `places` where `name` stands between quotes in `searched`.
+    fn value_at_first_key(
+        &self,
+        searched: &[u8],
+        name: &str,
+        mut places: impl Iterator<Item = usize>,
+    ) -> Field<'a> {
+        let is_quoted = |&at: &usize| {
+            searched[..at].ends_with(b"\"") && searched[at + name.len()..].starts_with(b"\"")
+        };
+        let after_quote = places.find(is_quoted).map(|at| &self.bytes[at + name.len() + 1..]);
+        after_quote.map(Field::after_key).unwrap_or_default()
+    }
+}
+
+/// The keys to keep of an event.
+pub(crate) trait Keys: Iterator<Item = &'static EventKey> + Clone {}
+
+impl<T: Iterator<Item = &'static EventKey> + Clone> Keys for T {}
+
+/// Fills an event with the values of the declared keys.
+struct Collect<'e, 'a, K> {
+    event: &'e mut Event<'a>,
+    keys: K,
+}
+
+impl<'a, K: Keys> Visitor<'a> for Collect<'_, 'a, K> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an event")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Key(name)) = map.next_key()? {
+            let Some(key) = self.keys.clone().find(|key| key.name == name) else {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            };
+            // Clients differ on which of two values counts, so we trust neither.
+            if self.event.entry(key.name).is_some() {
+                return Err(A::Error::duplicate_field(key.name));
+            }
+            let value = map.next_value()?;
+            if let Some(entry) = self.event.entries.get_mut(self.event.len) {
+                *entry = Entry { name: key.name, value };
+                self.event.len += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the vocabularies and the dialect have found in one event or nested object.
+#[derive(Default)]
+pub(crate) struct Findings<'a> {
+    /// The model that answered.
+    pub(crate) model: Field<'a>,
+    /// The object with the usage so far, which every vocabulary then reads.
+    pub(crate) usage: Field<'a>,
+    /// Counts that stand in the event itself, and in no object of their own.
+    pub(crate) counts: Counts,
+    /// The call has failed. The field has the error's details, if there are any.
+    pub(crate) error: Option<Field<'a>>,
+    /// The event is of a kind that some vocabulary knows.
+    pub(crate) is_known: bool,
+    /// The event is the last of its stream.
+    pub(crate) is_terminal: bool,
+    /// The model or a filter withheld the answer.
+    pub(crate) is_withheld: bool,
+    /// The provider has not finished the answer. That is normal within a stream.
+    pub(crate) is_unfinished: bool,
+}
+
+impl<'a> Findings<'a> {
+    /// Notes a failure, unless one was found already.
+    pub(crate) fn fail(&mut self, error: Field<'a>) {
+        self.error.get_or_insert(error);
+    }
+}
+
+/// What it means that a model stopped for some reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StopReason {
+    /// The answer came to its end or to its cap, and is worth keeping.
+    Finished,
+    /// The provider failed while it generated.
+    Failed,
+}
+
+/// What a free-form dialect has found in the bytes of one event.
+#[derive(Default)]
+pub(crate) struct FreeFormFindings {
+    /// The usage so far.
+    pub(crate) usage: Option<Usage>,
+    pub(crate) is_error: bool,
+    /// The event is the last of its stream.
+    pub(crate) is_terminal: bool,
+    /// The answer is whole if the stream closes after this event.
+    pub(crate) may_be_last: bool,
+}
+
+/// The findings for which a free-form dialect's own reading replaces that of the vocabularies.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Replaced {
+    pub(crate) usage: bool,
+    pub(crate) errors: bool,
+    pub(crate) end: bool,
+}

@@ -1,0 +1,128 @@
+//! What the keys of a request can mean, and what one scan of it gathers.
+//!
+//! A vocabulary maps its own names to these meanings. The scan in `request/` acts on the meanings
+//! alone, so it is the same for every API.
+
+use crate::provider::json::Field;
+use crate::provider::tokens::Tokens;
+
+/// What a key at the top level of a request holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RequestKey {
+    /// Input for the model, in any shape.
+    Prompt,
+    Model,
+    /// Whether the answer is to be streamed.
+    Stream,
+    /// The most tokens that one choice may have.
+    OutputCap,
+    /// How many choices are generated.
+    Choices,
+    Temperature,
+    /// An object of further settings, for `Vocabulary::read_options`.
+    Options,
+    /// Tools or a schema, whose JSON is input too. Each tool goes to `Vocabulary::read_tool`.
+    Tools,
+    /// The name of input that the provider keeps.
+    StoredInput,
+    /// Something at the provider that the call reads and may change.
+    State,
+    /// Whether the provider goes on with the call after its response has ended.
+    Background,
+    /// Settings that make the provider search.
+    Search,
+}
+
+/// What a key within a prompt holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PartKey {
+    /// Text, or further parts. An unknown key means this too, and naming one only saves time.
+    Content,
+    /// The speaker of a message, which shows that a message starts here.
+    Role,
+    /// The type of a part.
+    Type,
+    /// An image, a recording or a file, or a list of them.
+    Media,
+    /// The name of media that the provider keeps.
+    StoredMedia,
+    /// Media if it is a string, and the name of stored media if it is an object.
+    MediaOrStored,
+    /// Either base64 or text, which only the value can tell.
+    Data,
+    /// An object that says where media are found.
+    Source,
+    /// Media if it stands directly in a [`Self::Source`], and otherwise text.
+    Url,
+    /// Something that the model is not shown as text.
+    Ignored,
+}
+
+/// The size of a prompt.
+#[derive(Default)]
+pub(crate) struct Prompt {
+    /// The weight of its text, in the unit of `text::weight`.
+    pub(crate) text: u64,
+    /// The tokens that its media are taken to cost.
+    pub(crate) media: u64,
+    /// It names a file or an item that the provider keeps.
+    pub(crate) has_reference: bool,
+}
+
+/// What the scan of a request has found.
+#[derive(Default)]
+pub(crate) struct RequestFields<'a> {
+    pub(crate) model: Field<'a>,
+    pub(crate) stream: Field<'a>,
+    pub(crate) prompt: Prompt,
+    /// The most tokens that one choice may have.
+    pub(crate) cap: Option<u64>,
+    /// How many choices are asked for, or zero if the request does not say.
+    pub(crate) choices: u64,
+    pub(crate) temperature: Option<f64>,
+    /// It has a prompt under the key of any API.
+    pub(crate) has_prompt: bool,
+    /// It has a prompt under a key that its own dialect expects.
+    pub(crate) has_own_prompt: bool,
+    /// The model will read input that is not in the request.
+    pub(crate) has_input_elsewhere: bool,
+    /// It refers to something that only this host keeps.
+    pub(crate) has_stored_input: bool,
+    /// Sending it twice could do something twice.
+    pub(crate) is_stateful: bool,
+    /// The provider goes on with it after its response has ended.
+    pub(crate) is_background: bool,
+    /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
+    pub(crate) is_perishable: bool,
+}
+
+impl RequestFields<'_> {
+    /// Takes `value` as the output cap, if it makes sense as one.
+    pub(crate) fn note_cap(&mut self, value: Field<'_>) {
+        self.cap = value.count().or(self.cap);
+    }
+
+    /// Takes `value` as the number of choices, unless another field asks for more.
+    pub(crate) fn note_choices(&mut self, value: Field<'_>) {
+        self.choices = self.choices.max(value.count().unwrap_or(0));
+    }
+
+    /// Takes `value` as the temperature, if it is a number.
+    pub(crate) fn note_temperature(&mut self, value: Field<'_>) {
+        self.temperature = value.number().or(self.temperature);
+    }
+
+    /// Notes that the model will read input which the provider keeps.
+    pub(crate) fn note_stored_input(&mut self) {
+        self.has_stored_input = true;
+        self.has_input_elsewhere = true;
+    }
+}
+
+/// What a dialect knows of a request better than the scan does.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    pub(crate) model: Option<String>,
+    pub(crate) tokens: Option<Tokens>,
+    pub(crate) is_stateful: Option<bool>,
+}

@@ -1,0 +1,182 @@
+//! What the layers need to know of a request, concluded from its head and from one scan of its body.
+//!
+//! The scan gives an estimate. A dialect's overrides replace that, and a [`Tokens`] extension on
+//! the request replaces both.
+
+use std::sync::Arc;
+
+use http::Method;
+use http::request::Parts;
+
+use super::prompt::Tokenizer;
+use super::scan::scan;
+use crate::provider::dialect::Format;
+use crate::provider::interface::{Overrides, RequestFields};
+use crate::provider::json::bounded;
+use crate::provider::text;
+use crate::provider::tokens::Tokens;
+use crate::provider::usage::MAX_COUNT;
+
+/// The bytes that are reserved for a model's name. Nearly all fit, so one allocation is enough.
+const USUAL_MODEL_LEN: usize = 48;
+
+/// A request extension with a name that may have a price of its own, in place of the model's.
+#[derive(Clone, PartialEq)]
+pub(crate) struct PricedAs(pub(crate) Arc<str>);
+
+/// What the layers need to know of a request.
+#[derive(Clone, Debug)]
+pub(crate) struct Summary {
+    pub(crate) format: Format,
+    /// `host/model`, which names the default lane and circuit.
+    route: String,
+    host_len: usize,
+    pub(crate) priced_as: Option<Arc<str>>,
+    /// The input tokens, media included.
+    pub(crate) input: u64,
+    /// The part of `input` that is surely there: text, or a stated size.
+    pub(crate) sure_input: u64,
+    /// True if `input` is an estimate of nothing but text, so that usage can calibrate it.
+    pub(crate) is_all_text: bool,
+    /// The output that the caller said to expect.
+    pub(crate) stated_output: Option<u64>,
+    /// The most output that the request allows, over all its choices.
+    pub(crate) cap: Option<u64>,
+    pub(crate) is_stream: bool,
+    /// Sending it twice could do something twice.
+    pub(crate) is_stateful: bool,
+    /// The provider goes on with it after its response has ended.
+    pub(crate) is_background: bool,
+    /// It refers to something that this host keeps, such as a file or an earlier response.
+    has_stored_input: bool,
+    /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
+    pub(crate) is_perishable: bool,
+    pub(crate) is_deterministic: bool,
+}
+
+impl Summary {
+    /// `body` is the request's JSON, if it is in memory.
+    pub(crate) fn read(
+        head: &Parts,
+        body: Option<&[u8]>,
+        format: Format,
+        tokenizer: Option<&Tokenizer>,
+    ) -> Self {
+        let dialect = format.dialect();
+        let readable = body.filter(|_| format.is_understood());
+        let fields = readable.and_then(|body| scan(body, &format, tokenizer));
+        let fields = fields.filter(|fields| dialect.owns(fields));
+        let overrides = readable.map(|body| dialect.overrides(head, body));
+        // The head only suggested the format, and the body has to bear that out.
+        let is_borne_out = fields.is_some() || (readable.is_some() && dialect.is_free_form());
+        let is_mistaken = format.is_understood() && !is_borne_out;
+
+        let mut summary = Self::unread(head, if is_mistaken { Format::UNKNOWN } else { format });
+        if let Some(fields) = &fields {
+            summary.fill(head, fields);
+        }
+        if let Some(overrides) = overrides.filter(|_| is_borne_out) {
+            summary.apply(overrides);
+        }
+        if let Some(&stated) = head.extensions.get::<Tokens>() {
+            summary.state(stated);
+        }
+        summary
+    }
+
+    /// The request's host in lower case, with its port if it names one.
+    pub(crate) fn host(&self) -> &str {
+        &self.route[..self.host_len]
+    }
+
+    pub(crate) fn model(&self) -> Option<&str> {
+        self.route.get(self.host_len + 1..)
+    }
+
+    pub(crate) fn host_and_model(&self) -> &str {
+        &self.route
+    }
+
+    /// True if the request would mean something else, or nothing, at another host.
+    pub(crate) fn is_bound_to_host(&self) -> bool {
+        self.is_stateful || self.has_stored_input
+    }
+
+    /// The summary of a request by its head alone.
+    fn unread(head: &Parts, format: Format) -> Self {
+        let in_uri = head.uri.authority().map(|authority| authority.as_str());
+        let host = in_uri.or_else(|| head.headers.get(http::header::HOST)?.to_str().ok());
+        // What stands before an `@` is a credential.
+        let host = bounded(host.unwrap_or_default().rsplit('@').next().unwrap_or_default());
+        let mut route = String::with_capacity(host.len() + USUAL_MODEL_LEN);
+        route.push_str(host.strip_suffix(":443").unwrap_or(host));
+        route.make_ascii_lowercase();
+        let is_safe = matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS);
+        Self {
+            is_stateful: !(is_safe || format.is_understood()),
+            format,
+            host_len: route.len(),
+            route,
+            priced_as: head.extensions.get::<PricedAs>().map(|name| name.0.clone()),
+            input: 0,
+            sure_input: 0,
+            is_all_text: false,
+            stated_output: None,
+            cap: None,
+            is_stream: false,
+            is_background: false,
+            has_stored_input: false,
+            is_perishable: false,
+            is_deterministic: false,
+        }
+    }
+
+    fn fill(&mut self, head: &Parts, fields: &RequestFields<'_>) {
+        let dialect = self.format.dialect();
+        self.is_deterministic = !self.format.generates() || fields.temperature == Some(0.0);
+        if !dialect.operation().uses_tokens() {
+            return;
+        }
+        self.is_stream = dialect.is_stream(fields);
+        let path = head.uri.path();
+        let in_path = dialect.model_in_path(path).map(|range| path[range].into());
+        if let Some(model) = in_path.or_else(|| fields.model.text()) {
+            self.set_model(&model);
+        }
+        self.sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
+        self.input = (self.sure_input + fields.prompt.media).min(MAX_COUNT);
+        self.is_all_text = fields.prompt.media == 0 && !fields.has_input_elsewhere;
+        self.cap = fields.cap.map(|cap| cap.saturating_mul(fields.choices.max(1)).min(MAX_COUNT));
+        self.is_background = fields.is_background;
+        self.is_stateful = fields.is_stateful || fields.is_background;
+        self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference;
+        // A call that allows no output can only be meant to warm the provider's cache.
+        self.is_perishable = fields.is_perishable || fields.cap == Some(0);
+    }
+
+    fn apply(&mut self, overrides: Overrides) {
+        if let Some(model) = overrides.model {
+            self.set_model(&model);
+        }
+        if let Some(tokens) = overrides.tokens {
+            self.state(tokens);
+        }
+        if let Some(is_stateful) = overrides.is_stateful {
+            self.is_stateful = is_stateful;
+        }
+    }
+
+    fn set_model(&mut self, model: &str) {
+        self.route.truncate(self.host_len);
+        self.route.push('/');
+        self.route.push_str(bounded(model));
+    }
+
+    /// Takes a size that was stated, in place of the estimate.
+    fn state(&mut self, tokens: Tokens) {
+        self.input = tokens.input;
+        self.sure_input = tokens.input;
+        self.stated_output = Some(tokens.output);
+        self.is_all_text = false;
+    }
+}

@@ -1,0 +1,41 @@
+//! All that is known of a response once it is over. The layers settle their accounts by this.
+
+use crate::provider::advice::Advice;
+use crate::provider::usage::Usage;
+use crate::provider::verdict::Verdict;
+
+/// How a response ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ending {
+    pub(crate) verdict: Verdict,
+    pub(crate) advice: Advice,
+    pub(crate) usage: Option<Usage>,
+    /// The model that the response says it came from.
+    pub(crate) model: Option<Box<str>>,
+    /// A success that was seen whole, and so can be served again.
+    pub(crate) is_complete: bool,
+    /// It closed early, and nothing in it says so.
+    pub(crate) is_truncated: bool,
+    /// It was a stream, and carried something that the model produced.
+    pub(crate) has_content: bool,
+}
+
+impl Ending {
+    /// The end of an answer that was kept, and is served again.
+    pub(crate) fn kept(usage: Option<Usage>, model: Option<Box<str>>) -> Self {
+        Self { usage, model, is_complete: true, ..Self::bare(Verdict::Success) }
+    }
+
+    /// The end of a call that has no response to read.
+    pub(crate) fn bare(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            advice: Advice::default(),
+            usage: None,
+            model: None,
+            is_complete: false,
+            is_truncated: false,
+            has_content: false,
+        }
+    }
+}
