@@ -25,7 +25,8 @@ fn throttle(retry_after: &str) -> Fault {
 
 #[tokio::test(start_paused = true)]
 async fn passing_failures_are_retried_with_the_same_request() {
-    let statuses = [408, 429, 500, 502, 503, 504, 529].map(Fault::status);
+    let statuses =
+        [408, 409, 429, 498, 500, 501, 502, 503, 504, 520, 524, 529, 599].map(Fault::status);
     for fault in statuses.into_iter().chain([Fault::disconnect()]) {
         let (client, sim) = over(fault.calls(1..=2));
         let answer = send(&client, chat().header("x-mine", "kept")).await;
@@ -37,7 +38,7 @@ async fn passing_failures_are_retried_with_the_same_request() {
 
 #[tokio::test(start_paused = true)]
 async fn other_statuses_are_not_retried() {
-    for status in [301, 400, 401, 402, 403, 404, 409, 413, 422, 501] {
+    for status in [301, 400, 401, 402, 403, 404, 413, 422, 499] {
         let (client, sim) = over(Fault::status(status));
         assert_eq!((send(&client, chat()).await.status, sim.stats().calls), (status, 1));
     }
@@ -45,7 +46,7 @@ async fn other_statuses_are_not_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn the_provider_can_overrule_the_status() {
-    for (status, flag, calls) in [(409, "true", 5), (503, "false", 1)] {
+    for (status, flag, calls) in [(400, "true", 5), (503, "false", 1)] {
         let (client, sim) = over(Fault::status(status).header("x-should-retry", flag));
         assert_eq!((send(&client, chat()).await.status, sim.stats().calls), (status, calls));
     }

@@ -156,7 +156,7 @@ async fn an_answer_that_is_withheld_or_unsure_succeeds_but_is_not_cached() {
 
 #[tokio::test(start_paused = true)]
 async fn a_response_that_ran_into_its_cap_is_cached() {
-    let answer = r#"{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"}}"#;
+    let answer = r#"{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"},"output":[{"content":[{"text":"A"}]}]}"#;
     let reading = Reading::of_any_framing(&ask_responses(false), &Script::json(200, answer)).await;
     assert!(reading.is_cached);
 }

@@ -110,6 +110,11 @@ async fn an_error_in_a_stream_is_judged_by_its_code() {
         (r#"{"status_code":413,"code":"rate_limit_exceeded"}"#, Verdict::QuotaExhausted, 1),
         (r#"{"type":"invalid_request_error"}"#, Verdict::CallerError, 1),
         (r#"{"code":400}"#, Verdict::CallerError, 1),
+        (r#"{"type":"authentication_error"}"#, Verdict::CallerError, 1),
+        (r#"{"type":"permission_error"}"#, Verdict::CallerError, 1),
+        (r#"{"type":"not_found_error"}"#, Verdict::CallerError, 1),
+        (r#"{"type":"request_too_large"}"#, Verdict::CallerError, 1),
+        (r#"{"type":"server_error","code":"content_filter"}"#, Verdict::CallerError, 1),
     ];
     for (error, verdict, attempts) in cases {
         let script = Script::events(sse(&[CHAT_OPENING, &format!(r#"{{"error":{error}}}"#), DONE]));
@@ -211,5 +216,25 @@ async fn an_opening_that_has_gone_out_is_never_sent_twice() {
         let answer = stack.send(&ask(CHAT, true)).await;
         assert_eq!((answer.body, answer.verdict), (bad.body(), Verdict::Failed));
         assert_eq!((stack.attempts(), stack.failures()), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prompts_that_are_refused_within_a_stream_are_not_retried_and_open_no_circuit() {
+    let codes = "cyber_policy bio_policy invalid_prompt invalid_image invalid_image_format \
+        invalid_base64_image invalid_image_url image_too_large image_too_small image_parse_error \
+        image_content_policy_violation invalid_image_mode image_file_too_large empty_image_file \
+        unsupported_image_media_type failed_to_download_image image_file_not_found";
+    let by_code = codes.split_whitespace().map(|code| format!(r#"{{"code":"{code}"}}"#));
+    for error in by_code.chain([r#"{"type":"invalid_request","code":"brand_new"}"#.to_owned()]) {
+        let failed = format!(r#"{{"type":"response.failed","response":{{"error":{error}}}}}"#);
+        let refused = Script::events(named(&[RESPONSE_CREATED, &failed]));
+        let Sample { request, script: good, .. } = sample("responses");
+        let stack = Stack::over(vec![refused; 4].into_iter().chain([good]));
+        for _ in 0..4 {
+            assert_eq!(stack.send(&request).await.verdict, Verdict::CallerError, "{error}");
+        }
+        assert_eq!((stack.attempts(), stack.failures()), (4, 0), "{error}");
+        assert_eq!(stack.send(&request).await.verdict, Verdict::Success);
     }
 }

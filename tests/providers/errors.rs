@@ -4,12 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 use tower_weir::Verdict::{self, CallerError, Failed, QuotaExhausted, Success, Throttled};
+use tower_weir::{RouteLayer, Target};
 
 use crate::samples::*;
 use crate::support::*;
 
 fn error(status: u16, error: &str) -> Script {
     Script::json(status, format!(r#"{{"error":{error}}}"#))
+}
+
+fn bad_request(message: &str) -> Script {
+    error(400, &json!({ "type": "invalid_request_error", "message": message }).to_string())
 }
 
 /// Gemini speaks of billing whatever the cause.
@@ -82,6 +87,10 @@ fn errors() -> Vec<(Verdict, Script)> {
         (QuotaExhausted, gemini_429(TOKENS_A_MINUTE, "3", "21s")),
         (QuotaExhausted, daily),
         (QuotaExhausted, in_array),
+        (QuotaExhausted, bad_request("Your credit balance is too low to access the API.")),
+        (QuotaExhausted, bad_request("You have reached your specified API usage limits.")),
+        (CallerError, bad_request("Unexpected role: Your credit balance is too low")),
+        (Failed, Script::new(522, "text/html", "<h1>Connection timed out</h1>")),
         (Failed, error(529, r#"{"type":"overloaded_error"}"#)),
         (Failed, error(503, r#"{"code":"server_is_overloaded"}"#)),
         (Failed, error(503, r#""The queue is full.""#)),
@@ -181,7 +190,7 @@ async fn a_senseless_hint_leaves_the_ordinary_backoff() {
 
 #[tokio::test(start_paused = true)]
 async fn x_should_retry_overrides_the_status() {
-    for (status, flag, attempts) in [(500, "false", 1), (429, "false", 1), (409, "true", 5)] {
+    for (status, flag, attempts) in [(500, "false", 1), (429, "false", 1), (400, "true", 5)] {
         let stack = Stack::over([error(status, "{}").header("x-should-retry", flag)]);
         assert_eq!(stack.send(&ask(CHAT, false)).await.status, status);
         assert_eq!(stack.attempts(), attempts, "{status}");
@@ -200,4 +209,28 @@ async fn retry_after_means_nothing_on_a_success() {
 async fn an_error_whose_body_stalls_is_judged_by_its_status() {
     let stalled = Script::json(503, r#"{"error":"#).pause(secs(100));
     assert!((secs(5)..=secs(5) + JITTER).contains(&wait_after(stalled).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_account_gives_way_to_a_target_with_its_own_key() {
+    let targets = [Target::new("m"), Target::new("m").name("spare").api_key("sk-other")];
+    let layers = layers().with_route(RouteLayer::new().route("m", targets));
+    let empty = bad_request("Your credit balance is too low to access the API.");
+    let good = Script::json(200, r#"{"content":[{"text":"A weir."}],"stop_reason":"end_turn"}"#);
+    let stack = Stack::of(layers, [empty, good]);
+    let answer = stack.send(&ask(MESSAGES, false)).await;
+    assert_eq!((answer.status, stack.attempts()), (200, 2));
+    assert_eq!(answer.headers["x-weir-target"], "spare");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_targets_key_that_is_rejected_within_a_stream_gives_way_to_the_next_target() {
+    for kind in ["authentication_error", "permission_error"] {
+        let targets = [Target::new("m").api_key("sk-revoked"), Target::new("spare")];
+        let layers = layers().with_route(RouteLayer::new().route("m", targets));
+        let rejected = Script::events(sse(&[&json!({ "error": { "type": kind } }).to_string()]));
+        let stack = Stack::of(layers, [rejected, chat_stream()]);
+        let answer = stack.send(&ask(CHAT, true)).await;
+        assert_eq!((answer.verdict, stack.attempts()), (Success, 2), "{kind}");
+    }
 }

@@ -20,7 +20,7 @@ fn nested(depth: usize) -> String {
 #[tokio::test(start_paused = true)]
 async fn deep_nesting_in_an_answer_does_not_hide_its_usage() {
     for depth in [100_000, 500_000] {
-        let answer = CHAT_USAGE.replace("[]", &nested(depth));
+        let answer = CHAT_USAGE.replace("[]", &format!(r#"[{{"text":"A"}},{}]"#, nested(depth)));
         let complete = Reading::complete(Usage::new(20, 7));
         assert_eq!(read(&ask(CHAT, false), &Script::json(200, &answer)).await, complete);
         assert_eq!(read(&ask(CHAT, true), &Script::events(sse(&[&answer, DONE]))).await, complete);
@@ -53,7 +53,8 @@ async fn a_senseless_count_is_replaced_by_the_estimate() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fractional_or_quoted_count_is_understood() {
-    let answer = r#"{"usage":{"prompt_tokens":19.5,"completion_tokens":"7"}}"#;
+    let answer =
+        r#"{"choices":[{"text":"A"}],"usage":{"prompt_tokens":19.5,"completion_tokens":"7"}}"#;
     let reading = read(&ask(CHAT, false), &Script::json(200, answer)).await;
     assert_eq!(reading, Reading::complete(Usage::new(20, 7)));
 }

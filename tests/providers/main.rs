@@ -9,6 +9,7 @@ mod described;
 mod errors;
 mod grpc;
 mod hostile;
+mod no_answers;
 mod quotas;
 mod recorded;
 mod stateful;

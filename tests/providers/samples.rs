@@ -64,7 +64,7 @@ pub const GEMINI_LAST: &str = r#"{"candidates":[{"content":{"parts":[{"text":"."
 pub const OLLAMA: &str = "http://localhost:11434/api/chat";
 pub const OLLAMA_TEXT: &str = r#"{"model":"m","message":{"content":"A weir."},"done":false}"#;
 const OLLAMA_LAST: &str =
-    r#"{"model":"m","message":{"content":""},"done":true,"prompt_eval_count":20,"eval_count":7}"#;
+    r#"{"model":"m","message":{"content":"."},"done":true,"prompt_eval_count":20,"eval_count":7}"#;
 
 /// A complete answer, and the usage that it reports.
 pub struct Sample {

@@ -107,7 +107,7 @@ async fn a_call_costs_the_price_of_the_target_that_answered() {
 #[tokio::test(start_paused = true)]
 async fn a_hit_names_the_target_that_answered_and_saves_its_price() {
     let meter = MeterLayer::new(prices());
-    let answer = r#"{"model":"b-2030-01-01","usage":{"prompt_tokens":1000,"completion_tokens":1}}"#;
+    let answer = r#"{"model":"b-2030-01-01","choices":[{"text":"A"}],"usage":{"prompt_tokens":1000,"completion_tokens":1}}"#;
     let sim = Sim::builder().fault(Fault::status(200).body(answer)).build();
     let weir = WeirLayer::new().with_meter(meter.clone()).with_cache(CacheLayer::new(secs(300)));
     let client = weir.with_route(routes([Target::new("b").name("main")])).layer(sim);

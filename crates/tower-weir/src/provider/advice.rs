@@ -7,24 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 
-use super::verdict::Verdict;
-
 /// Longer waits are all alike, and could overflow a clock.
 pub(super) const LONGEST: Duration = Duration::from_secs(366 * 86_400);
-
-/// What became of a call, and what the provider said about trying it again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Judgement {
-    pub(crate) verdict: Verdict,
-    pub(crate) advice: Advice,
-}
-
-impl Judgement {
-    /// A verdict that comes with no advice.
-    pub(super) fn bare(verdict: Verdict) -> Self {
-        Self { verdict, advice: Advice::default() }
-    }
-}
 
 /// A provider's hints on whether and when to try a call again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,8 +17,6 @@ pub(crate) struct Advice {
     pub(crate) wait: Option<Duration>,
     /// Overrides the rule by status.
     pub(crate) should_retry: Option<bool>,
-    /// The key was rejected, even if the status does not say so.
-    pub(crate) is_key_invalid: bool,
 }
 
 impl Advice {
@@ -43,7 +25,7 @@ impl Advice {
         let millis = || seconds(header(headers, "retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
         let wait = millis().or_else(|| retry_after(headers)).or_else(|| draft_reset(headers));
         let should_retry = header(headers, "x-should-retry").and_then(|flag| flag.parse().ok());
-        Self { wait, should_retry, ..Self::default() }
+        Self { wait, should_retry }
     }
 }
 

@@ -1,10 +1,9 @@
 //! The classes of outcome that the layers act on.
 //!
-//! A response's status gives a first verdict, which its body or its trailers may then correct.
+//! A verdict is what users see of a `Judgement`, which also says whose fault the outcome is.
 
 use std::fmt;
 
-use http::StatusCode;
 use serde::Serialize;
 
 /// What became of a call. Every layer acts on the same verdict.
@@ -39,16 +38,6 @@ impl Verdict {
             Self::CallerError => "caller_error",
             Self::Refused => "refused",
             Self::Cancelled => "cancelled",
-        }
-    }
-
-    pub(crate) fn of_status(status: StatusCode) -> Self {
-        match status.as_u16() {
-            402 => Self::QuotaExhausted,
-            429 => Self::Throttled,
-            408 | 500.. => Self::Failed,
-            400.. => Self::CallerError,
-            _ => Self::Success,
         }
     }
 }

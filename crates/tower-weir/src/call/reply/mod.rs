@@ -19,7 +19,7 @@ pub(crate) use watch::Observer;
 use watch::Watch;
 
 use crate::body::{Body, BodyError, BodyErrorKind};
-use crate::provider::{Advice, Ending, Reader, Summary, Verdict};
+use crate::provider::{Ending, Judgement, Reader, Summary, Verdict};
 
 /// An error's body is read ahead up to this size, and for this long, to learn its cause. Providers'
 /// errors are a few hundred bytes that come with the headers, so only an odd one meets either bound.
@@ -85,20 +85,18 @@ impl Reply {
         self.head.extensions.get::<Refusal>().map(Refusal::kind)
     }
 
-    /// The verdict so far.
-    pub(crate) fn judgement(&self) -> (Verdict, Advice) {
-        let ending = match &self.flow {
-            Flow::Whole(_, ending) => ending,
-            Flow::Watched(watch) => match &watch.ending {
-                Some(ending) => ending,
-                None => return watch.reader.judgement(),
-            },
-        };
-        (ending.verdict, ending.advice)
+    /// The judgement so far. A response that is still coming may yet fail.
+    pub(crate) fn judgement(&self) -> Judgement {
+        match &self.flow {
+            Flow::Whole(_, ending) => ending.judgement(),
+            Flow::Watched(watch) => {
+                watch.ending.as_ref().map_or_else(|| watch.reader.judgement(), Ending::judgement)
+            }
+        }
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        self.judgement().0
+        self.judgement().verdict
     }
 
     /// The body and the ending, if the call is over and the body is in memory.

@@ -213,11 +213,7 @@ impl Refusal {
         let is_final =
             matches!(self.kind, UnreadableRequest | Denied | TooLarge | Unpriced | Deadline)
                 || self.retry_after > Some(SDK_PATIENCE);
-        Advice {
-            wait: self.retry_after,
-            should_retry: is_final.then_some(false),
-            ..Advice::default()
-        }
+        Advice { wait: self.retry_after, should_retry: is_final.then_some(false) }
     }
 
     pub(crate) fn into_response(self, is_grpc: bool) -> Response<Body> {

@@ -7,7 +7,7 @@ use super::lane::Lane;
 use super::ledger::{Answer, Booking, End};
 use crate::call::Reply;
 use crate::call::{Call, CallState, SendCount};
-use crate::provider::{Advice, Ending, Summary, Verdict, quota_readings};
+use crate::provider::{Ending, Judgement, Summary, Verdict, quota_readings};
 use crate::support::telemetry;
 
 /// Settles its booking exactly once: when the response ends, or else when it is dropped.
@@ -40,13 +40,13 @@ impl Reservation {
         let has_paused = answer.pause.is_some();
         reply.on_end(move |ending: &Ending| {
             // A throttle can also come as an event, or in trailers.
-            let late = (!has_paused).then(|| self.answer((ending.verdict, ending.advice)));
+            let late = (!has_paused).then(|| self.answer(ending.judgement()));
             let late = late.filter(|answer| answer.pause.is_some());
             self.tell(late.as_ref(), Some(End::Answered(ending)));
         });
     }
 
-    fn answer(&self, (verdict, advice): (Verdict, Advice)) -> Answer {
+    fn answer(&self, Judgement { verdict, advice, .. }: Judgement) -> Answer {
         let is_pushback = self.request.format.is_grpc() && advice.wait.is_some();
         let pause = (verdict == Verdict::Throttled || is_pushback).then_some(advice.wait);
         if verdict == Verdict::Throttled {

@@ -23,9 +23,10 @@ use policy::{Cause, Setback, Tries};
 
 /// Tries a failed call again, with exponential backoff and full jitter.
 ///
-/// It retries 408, 429, 500, 502, 503, 504, 529, transport errors, and failures behind a 200 that
-/// come before any content. It obeys the provider's hints, and leaves alone what no wait cures,
-/// such as a billing error. When it gives up, the caller gets the provider's last response.
+/// It retries what the providers' own SDKs do: 408, 409, 429, 498, every status from 500 up, and
+/// transport errors. It also retries failures behind a 200 that come before any content. It obeys
+/// the provider's hints, and leaves alone what no wait cures, such as a billing error or a prompt
+/// that is refused. When it gives up, the caller gets the provider's last response.
 ///
 /// A call with side effects is retried only if it was surely not processed. gRPC calls and bodies
 /// that are not in memory pass through.

@@ -5,9 +5,12 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::call::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
-use crate::provider::{Advice, Verdict};
+use crate::provider::{Advice, Owner, Refund, Verdict};
 use crate::support::backlog;
 use crate::support::setting::{Count, Factor, Span, Wait};
+
+/// The status with which a provider says that it had no room to begin a call.
+const OVERLOADED: u16 = 529;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -71,20 +74,23 @@ impl Setback {
     }
 
     pub(super) fn of(reply: &Reply) -> Option<Self> {
-        let (verdict, Advice { wait: hint, should_retry, .. }) = reply.judgement();
-        let status = reply.head.status.as_u16();
+        let judgement = reply.judgement();
+        let Advice { wait: hint, should_retry } = judgement.advice;
         let is_final = reply.has_content()
             || reply.refusal().is_some_and(|kind| kind != RefusalKind::Timeout)
             || should_retry == Some(false);
-        let cause = match verdict {
+        let cause = match judgement.verdict {
             _ if is_final => return None,
-            Verdict::Failed if reply.is_timeout() => Cause::Timeout,
             Verdict::Throttled => Cause::Throttled,
-            Verdict::Failed if matches!(status, 200 | 408 | 500 | 502..=504 | 529) => Cause::Failed,
-            Verdict::Failed | Verdict::CallerError if should_retry == Some(true) => Cause::Failed,
+            Verdict::Failed if reply.is_timeout() => Cause::Timeout,
+            _ if judgement.owner() == Some(Owner::Endpoint) => Cause::Failed,
+            Verdict::CallerError if should_retry == Some(true) => Cause::Failed,
             _ => return None,
         };
-        let is_unprocessed = matches!(status, 429 | 529) || should_retry == Some(true);
+        // Behind a 200, the provider may have begun the work before it turned the call away.
+        let status = reply.head.status;
+        let is_turned_away = !status.is_success() && judgement.refund() != Refund::Nothing;
+        let is_unprocessed = is_turned_away || status == OVERLOADED || should_retry == Some(true);
         Some(Self { cause, is_unprocessed, hint })
     }
 }

@@ -33,7 +33,8 @@ const TARGET: HeaderName = HeaderName::from_static("x-weir-target");
 ///
 /// A stream moves on only if it fails before any content, so its opening is held for up to 5 s. A
 /// call that refers to something which the provider keeps never leaves its host, and one with side
-/// effects is sent to one target only. A call that no target takes passes through.
+/// effects is sent to one target only. One that replays encrypted reasoning stays at its first
+/// target's host. A call that no target takes passes through.
 ///
 /// It belongs inside the cache, which does not keep a fallback's answers, and outside the retries,
 /// the circuit breaker and the limiter, so that each target has its own.
@@ -110,7 +111,14 @@ impl RouteLayer {
             return Vec::new();
         };
         let most = if request.is_stateful { 1 } else { route.len() };
-        route.iter().filter(|target| target.takes(&call.head, body, request)).take(most).collect()
+        let willing = route.iter().filter(|target| target.takes(&call.head, body, request));
+        let mut targets: Vec<_> = willing.take(most).collect();
+        // The first target is where the earlier turns went, and no other host can read their
+        // reasoning.
+        if let Some(first) = targets.first().copied().filter(|_| request.is_sealed) {
+            targets.retain(|target| target.destination.has_host_of(&first.destination, &call.head));
+        }
+        targets
     }
 }
 
@@ -124,6 +132,9 @@ impl Middleware for RouteLayer {
             let has_next = place + 1 < targets.len();
             let Some(result) = Box::pin(ask(target, call, next, has_next)).await else { continue };
             let answer = Answer { result, target, is_fallback: place > 0 };
+            if let Some(earlier) = best.take_if(|_| answer.cannot_unseal(call)) {
+                return earlier.deliver(call);
+            }
             let Some(cause) = answer.setback(call) else { return answer.deliver(call) };
             if !has_next || call.urgency.is_due_by(Instant::now()) {
                 return answer.or(best).deliver(call);
@@ -195,6 +206,13 @@ impl<E> Answer<'_, E> {
             _ => reply.has_content(),
         };
         (!is_final).then(|| reply.refusal().map_or(verdict.as_str(), |kind| kind.as_str()))
+    }
+
+    /// True if this may be an account's refusal of reasoning that another account has sealed. That
+    /// would tell the caller to mend a request which has nothing wrong with it.
+    fn cannot_unseal(&self, call: &Call) -> bool {
+        let is_rejected = |reply: &Reply| reply.verdict() == Verdict::CallerError;
+        call.summary().is_sealed && self.result.as_ref().is_ok_and(is_rejected)
     }
 
     /// This failure, unless an earlier one tells the caller more.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::call::Call;
 use crate::call::Reply;
-use crate::provider::{ApiKey, BaseUrl, Destination, Summary};
+use crate::provider::{ApiKey, BaseUrl, Destination, Owner, Summary};
 use crate::support::setting::{ConfigError, Count, Expect, Hook, Wait, setters};
 
 /// Long enough to sit out a burst, and short enough that a person is still waiting.
@@ -156,8 +156,11 @@ impl Target {
             let is_renamed = request.model() != Some(&*destination.model);
             return destination.base_url.is_some() || (is_renamed && !request.is_bound_to_host());
         }
-        let is_denied = matches!(status, 401 | 403) || reply.judgement().1.is_key_invalid;
-        is_denied && destination.is_anonymous(&call.head)
+        match reply.judgement().owner() {
+            Some(Owner::Credential) => destination.is_anonymous(&call.head),
+            Some(Owner::Endpoint) => true,
+            _ => false,
+        }
     }
 }
 

@@ -11,9 +11,10 @@ use http::{HeaderMap, Uri};
 use super::openai_chat;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, KeyHeader,
-    Operation, PartKey, Relocation, RequestFields, RequestKey, Vocabulary,
+    Operation, PartKey, Relocation, RequestFields, RequestKey, ToolKind, Vocabulary,
 };
 use crate::provider::json::{Object, SearchKey};
+use crate::provider::judgement::Problem;
 
 /// This API's row in the table.
 pub(super) const DIALECTS: &[&dyn Dialect] = &[&Messages, &CountTokens];
@@ -28,6 +29,9 @@ static TEXT_KEYS: [SearchKey; 4] = [
     SearchKey::new(r#""thinking""#),
     SearchKey::new(r#""name""#),
 ];
+
+/// The key of the count that a call for one gets.
+static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
 
 #[derive(Debug)]
 struct Messages;
@@ -92,6 +96,10 @@ impl Dialect for CountTokens {
         Operation::CountTokens
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &COUNT_KEYS
+    }
+
     /// No other API has such a path.
     fn owns(&self, _fields: &RequestFields<'_>) -> bool {
         true
@@ -102,7 +110,7 @@ impl Dialect for CountTokens {
 pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
-    read_tool,
+    tool_kind,
     event_keys: &[TYPE, STOP_REASON, MESSAGE, DELTA],
     nested_keys: &[MESSAGE, DELTA],
     read_fields,
@@ -132,16 +140,14 @@ fn part_key(key: &str) -> Option<PartKey> {
     })
 }
 
-/// How the types of tools begin that let the provider act on other systems or on a container.
-/// The date of the tool's version follows.
-const STATEFUL_TOOLS: &[&str] = &["mcp", "code_execution"];
-/// How the types of tools begin whose results depend on the moment.
-const PERISHABLE_TOOLS: &[&str] = &["web_search", "web_fetch"];
-
-fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
-    let kind = tool.get("type");
-    fields.is_stateful |= kind.starts_with_any(STATEFUL_TOOLS);
-    fields.is_perishable |= kind.starts_with_any(PERISHABLE_TOOLS);
+/// The date of a tool's version follows its name.
+fn tool_kind(name: &str) -> Option<ToolKind> {
+    match name.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('_').unwrap_or(name) {
+        // Anthropic defines these, but it is the caller that runs them.
+        "bash" | "text_editor" | "computer" | "memory" => Some(ToolKind::Own),
+        "web_search" | "web_fetch" => Some(ToolKind::Searches),
+        _ => None,
+    }
 }
 
 /// An event starts with its type, and each block of its content has a type too.
@@ -154,6 +160,7 @@ const MESSAGE: EventKey = EventKey::if_whole("message");
 const DELTA: EventKey = EventKey::if_whole("delta");
 
 fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
+    findings.has_stop_reason |= event.get(STOP_REASON).has_substance();
     findings.is_withheld |= event.get(STOP_REASON).unescaped_text() == Some("refusal");
 }
 
@@ -181,9 +188,26 @@ const ERROR_CODES: &[ErrorCode] = &[
     ErrorCode::exhausted("contract_spend_limit_reached"),
     ErrorCode::exhausted("linked_organization_spend_limit_reached"),
     ErrorCode::throttled("rate_limit_error"),
+    ErrorCode::bad_credential("authentication_error"),
+    ErrorCode::forbidden("permission_error"),
+    ErrorCode::caller_error("not_found_error"),
+    ErrorCode::outage("api_error"),
+    ErrorCode::outage("overloaded_error"),
+    ErrorCode::outage("timeout_error"),
+];
+
+/// How the messages begin that tell of an empty account or a spending limit, in an error that is
+/// otherwise like a bad request's. Only the start counts, since a message may quote the request.
+const EMPTY_ACCOUNT_MESSAGES: &[&str] = &[
+    "Your credit balance is too low",
+    "You have reached your specified API usage limit",
+    "You have reached your specified workspace API usage limit",
 ];
 
 /// The error's `type` is read by the vocabulary of chat.
 fn read_error<'a>(error: &Object<'a>, _context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
     findings.note_code(error.object("details").get("error_code"));
+    if error.get("message").starts_with_any(EMPTY_ACCOUNT_MESSAGES) {
+        findings.problem = Some(Problem::EmptyAccount);
+    }
 }

@@ -13,7 +13,8 @@ use crate::provider::advice;
 use crate::provider::framing::Framing;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings,
-    ModelInBody, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason, Vocabulary,
+    ModelInBody, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason, ToolKind,
+    Vocabulary,
 };
 use crate::provider::json::{Object, SearchKey};
 
@@ -35,6 +36,15 @@ const DEFAULT_VERSION: &str = "v1beta";
 
 /// The keys of generated text and of the name of a function that the model calls.
 static TEXT_KEYS: [SearchKey; 2] = [SearchKey::new(r#""text""#), SearchKey::new(r#""name""#)];
+
+/// The keys of generated media, in the answer or in a file.
+static MEDIA_KEYS: [SearchKey; 2] = [SearchKey::new(r#""data""#), SearchKey::new(r#""fileUri""#)];
+
+/// The key of a vector.
+static VECTOR_KEYS: [SearchKey; 1] = [SearchKey::new(r#""values""#)];
+
+/// The key of the count that a call for one gets.
+static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""totalTokens""#)];
 
 /// A prompt that is blocked gets no candidate, and so has a reason under another key.
 static STOP_REASON_KEYS: [SearchKey; 2] =
@@ -87,6 +97,10 @@ impl Dialect for Gemini {
         if self.operation().generates() { &TEXT_KEYS } else { &[] }
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        if self.operation().generates() { &MEDIA_KEYS } else { &VECTOR_KEYS }
+    }
+
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
         if self.operation().generates() { &STOP_REASON_KEYS } else { &[] }
     }
@@ -137,6 +151,10 @@ impl Dialect for CountTokens {
         Operation::CountTokens
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &COUNT_KEYS
+    }
+
     /// No other API has such a path.
     fn owns(&self, _fields: &RequestFields<'_>) -> bool {
         true
@@ -158,7 +176,7 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
     read_options,
-    read_tool,
+    tool_kind,
     event_keys: &[MODEL_VERSION, USAGE_METADATA, CANDIDATES],
     read_fields,
     read_kind,
@@ -187,7 +205,8 @@ fn part_key(key: &str) -> Option<PartKey> {
         "fileData" => PartKey::StoredMedia,
         // Here it is an object that names a file, but OpenAI has a string of the same name.
         "file_data" => PartKey::MediaOrStored,
-        "model" | "thoughtSignature" | "thought_signature" => PartKey::Ignored,
+        "thoughtSignature" | "thought_signature" => PartKey::Sealed,
+        "model" => PartKey::Ignored,
         _ => return None,
     })
 }
@@ -198,12 +217,18 @@ fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
     fields.note_temperature(options.get("temperature"));
 }
 
-/// The tools whose results depend on the moment. A tool has no type, and is known by its key.
-const PERISHABLE_TOOLS: &[&str] =
-    &["googleSearch", "google_search", "googleSearchRetrieval", "urlContext", "url_context"];
-
-fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
-    fields.is_perishable |= PERISHABLE_TOOLS.iter().any(|key| tool.get(key).is_set());
+/// A tool has no type, and is known by its key.
+fn tool_kind(key: &str) -> Option<ToolKind> {
+    Some(match key {
+        "functionDeclarations" | "function_declarations" => ToolKind::Own,
+        "computerUse" | "computer_use" => ToolKind::Own,
+        "googleSearch" | "google_search" => ToolKind::Searches,
+        "googleSearchRetrieval" | "google_search_retrieval" => ToolKind::Searches,
+        "enterpriseWebSearch" | "enterprise_web_search" => ToolKind::Searches,
+        "googleMaps" | "google_maps" | "urlContext" | "url_context" => ToolKind::Searches,
+        "fileSearch" | "file_search" | "retrieval" => ToolKind::SearchesStored,
+        _ => return None,
+    })
 }
 
 /// The model follows the candidates.
@@ -239,19 +264,30 @@ fn read_usage(usage: &Object<'_>) -> Counts {
 }
 
 /// The values of `status` that decide an error which comes with no HTTP status.
-const ERROR_CODES: &[ErrorCode] =
-    &[ErrorCode::throttled("RESOURCE_EXHAUSTED"), ErrorCode::caller_error("INVALID_ARGUMENT")];
+const ERROR_CODES: &[ErrorCode] = &[
+    ErrorCode::throttled("RESOURCE_EXHAUSTED"),
+    ErrorCode::caller_error("INVALID_ARGUMENT"),
+    ErrorCode::caller_error("FAILED_PRECONDITION"),
+    ErrorCode::caller_error("NOT_FOUND"),
+    ErrorCode::bad_credential("UNAUTHENTICATED"),
+    // This one is a detail's `reason`, and comes with a 400.
+    ErrorCode::bad_credential("API_KEY_INVALID"),
+    ErrorCode::forbidden("PERMISSION_DENIED"),
+    ErrorCode::outage("INTERNAL"),
+    ErrorCode::outage("UNAVAILABLE"),
+    ErrorCode::outage("DEADLINE_EXCEEDED"),
+];
 
 fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
     findings.note_code(error.get("status"));
     // This delay is for the quota that was hit, so it wins over any that a gateway has added.
     findings.wait = retry_delay(error).or(findings.wait);
-    findings.is_hopeless |= has_quota_of_zero(error);
+    findings.is_quota_spent |= has_quota_of_zero(error);
     for detail in error.objects("details") {
-        findings.is_key_invalid |= detail.get("reason").unescaped_text() == Some("API_KEY_INVALID");
-        findings.is_hopeless |= detail
-            .objects("violations")
-            .any(|violation| is_hopeless(&violation, context.sure_input));
+        findings.note_code(detail.get("reason"));
+        for violation in detail.objects("violations") {
+            read_violation(&violation, context.sure_input, findings);
+        }
     }
 }
 
@@ -262,10 +298,11 @@ fn has_quota_of_zero(error: &Object<'_>) -> bool {
 }
 
 /// Daily quotas, and those too small for the call, all come with a short and misleading delay.
-fn is_hopeless(violation: &Object<'_>, sure_input: u64) -> bool {
+fn read_violation(violation: &Object<'_>, sure_input: u64, findings: &mut ErrorFindings<'_>) {
     let quota = violation.get("quotaId").text().unwrap_or_default();
-    let needed = if quota.contains("Tokens") { sure_input.max(1) } else { 1 };
-    quota.contains("PerDay") || violation.get("quotaValue").count().is_some_and(|max| max < needed)
+    let limit = violation.get("quotaValue").count();
+    findings.is_quota_spent |= quota.contains("PerDay") || limit == Some(0);
+    findings.is_too_large |= quota.contains("Tokens") && limit.is_some_and(|it| it < sure_input);
 }
 
 /// The delay is rounded down to whole seconds, so the wait may be a second longer.

@@ -8,8 +8,9 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::advice::{self, Advice};
 use crate::provider::interface::{Dialect, Operation};
+use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::verdict::Verdict;
 
 /// The field with the number of the result.
@@ -55,26 +56,27 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// The result that these headers or trailers state, if they state one.
 pub(in crate::provider) fn judge(headers: &HeaderMap) -> Option<Judgement> {
-    let verdict = match advice::header(headers, STATUS)?.parse::<u8>() {
-        Ok(0) => Verdict::Success,
-        Ok(1) => Verdict::Cancelled,
-        // This is RESOURCE_EXHAUSTED.
-        Ok(8) => Verdict::Throttled,
-        // These find fault with the call's arguments, its target or its credential.
-        Ok(3 | 5..=7 | 9..=12 | 16) => Verdict::CallerError,
-        _ => Verdict::Failed,
+    let problem = match advice::header(headers, STATUS)?.parse::<u8>() {
+        Ok(0) => return Some(Judgement::bare(Verdict::Success)),
+        Ok(1) => return Some(Judgement::bare(Verdict::Cancelled)),
+        Ok(7) => Problem::Forbidden,      // PERMISSION_DENIED
+        Ok(8) => Problem::Throttle,       // RESOURCE_EXHAUSTED
+        Ok(16) => Problem::BadCredential, // UNAUTHENTICATED
+        // These find fault with the call's arguments or its target.
+        Ok(3 | 5 | 6 | 9..=12) => Problem::BadRequest,
+        _ => Problem::Outage,
     };
     Some(match advice::header(headers, PUSHBACK).map(str::parse::<i32>) {
         Some(Ok(millis @ 0..)) => {
             let wait = advice::seconds(f64::from(millis) / 1000.0);
-            Judgement { verdict, advice: Advice { wait, ..Advice::default() } }
+            Judgement::of(problem, Advice { wait, ..Advice::default() })
         }
         // A negative or unreadable pushback means that no wait will help.
-        Some(_) if verdict == Verdict::Throttled => Judgement {
-            verdict: Verdict::QuotaExhausted,
-            advice: Advice { should_retry: Some(false), ..Advice::default() },
-        },
-        _ => Judgement::bare(verdict),
+        Some(_) if problem == Problem::Throttle => {
+            let advice = Advice { should_retry: Some(false), ..Advice::default() };
+            Judgement::of(Problem::EmptyAccount, advice)
+        }
+        _ => Judgement::of(problem, Advice::default()),
     })
 }
 

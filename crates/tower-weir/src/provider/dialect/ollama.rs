@@ -20,6 +20,9 @@ static TEXT_KEYS: [SearchKey; 4] = [
     SearchKey::new(r#""name""#),
 ];
 
+/// The key of the list of vectors.
+static VECTOR_KEYS: [SearchKey; 1] = [SearchKey::new(r#""embeddings""#)];
+
 #[derive(Debug)]
 struct Generate;
 
@@ -51,6 +54,7 @@ impl Dialect for Generate {
     /// The key is too common a word to end the streams of other APIs.
     fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
         findings.is_terminal |= event.get(DONE).is_true();
+        findings.has_stop_reason |= event.get(DONE).is_true();
     }
 }
 
@@ -64,6 +68,10 @@ impl Dialect for Embed {
 
     fn operation(&self) -> Operation {
         Operation::Embeddings
+    }
+
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &VECTOR_KEYS
     }
 
     fn owns(&self, fields: &RequestFields<'_>) -> bool {

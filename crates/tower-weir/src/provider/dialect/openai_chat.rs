@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crate::provider::advice;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, Operation,
-    PartKey, RequestFields, RequestKey, StopReason, Vocabulary,
+    PartKey, RequestFields, RequestKey, StopReason, ToolKind, Vocabulary,
 };
 use crate::provider::json::{Object, SearchKey};
 
@@ -30,6 +30,10 @@ pub(super) static TEXT_KEYS: [SearchKey; 7] = [
     SearchKey::new(r#""transcript""#),
     SearchKey::new(r#""name""#),
 ];
+
+/// The keys of audio, and of the images that OpenRouter returns.
+static OTHER_OUTPUT_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""data""#), SearchKey::new(r#""images""#)];
 
 /// Each choice has its own reason to stop.
 pub(super) static STOP_REASON_KEYS: [SearchKey; 1] = [SearchKey::new(r#""finish_reason""#)];
@@ -57,6 +61,10 @@ impl Dialect for Chat {
         &TEXT_KEYS
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &OTHER_OUTPUT_KEYS
+    }
+
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
         &STOP_REASON_KEYS
     }
@@ -80,7 +88,9 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
     read_options,
-    event_keys: &[ERROR, MODEL, USAGE, CHOICES, GROQ],
+    tool_kind,
+    is_search_model,
+    event_keys: &[ERROR, MODEL, USAGE, CHOICES, GROQ, OBJECT, CODE, MESSAGE, DETAIL],
     nested_keys: &[GROQ],
     read_fields,
     read_kind,
@@ -101,8 +111,12 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "n" => RequestKey::Choices,
         "temperature" => RequestKey::Temperature,
         "prompt_cache_options" => RequestKey::Options,
-        "tools" | "functions" | "response_format" => RequestKey::Tools,
-        "web_search_options" => RequestKey::Search,
+        "tools" | "functions" => RequestKey::Tools,
+        "response_format" => RequestKey::Schema,
+        // These are OpenAI's, xAI's, Alibaba's and OpenRouter's ways to ask for a search.
+        "web_search_options" | "search_parameters" | "enable_search" | "plugins" => {
+            RequestKey::Search
+        }
         _ => return None,
     })
 }
@@ -125,6 +139,25 @@ fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
     fields.is_perishable |= options.get("prewarm").is_true();
 }
 
+fn tool_kind(name: &str) -> Option<ToolKind> {
+    Some(match name {
+        "function" | "custom" => ToolKind::Own,
+        // These are OpenRouter's, xAI's and Groq's.
+        "openrouter:web_search" | "openrouter:web_fetch" => ToolKind::Searches,
+        "x_search" | "live_search" | "browser_search" => ToolKind::Searches,
+        _ => return None,
+    })
+}
+
+/// Perplexity's `sonar`, Groq's `compound`, OpenAI's search models, and OpenRouter's `:online`.
+fn is_search_model(model: &str) -> bool {
+    let name = model.rsplit('/').next().unwrap_or(model);
+    let family = name.split('-').next().unwrap_or(name);
+    matches!(family, "sonar" | "compound")
+        || name.ends_with(":online")
+        || name.split('-').any(|word| word == "search")
+}
+
 /// An error takes the place of the content, or comes before it.
 const ERROR: EventKey = EventKey::near_start("error");
 /// The model follows the vectors in an answer with embeddings.
@@ -135,6 +168,13 @@ const USAGE: EventKey = EventKey::near_end("usage");
 const CHOICES: EventKey = EventKey::if_whole("choices");
 /// Groq puts a stream's usage and errors in an object of its own.
 const GROQ: EventKey = EventKey::if_whole("x_groq");
+/// Says what kind of answer this is. Only its presence matters, which shows the answer's format.
+const OBJECT: EventKey = EventKey::if_whole("object");
+/// Some gateways send an error's code and message with no `error` around them.
+const CODE: EventKey = EventKey::if_whole("code");
+const MESSAGE: EventKey = EventKey::if_whole("message");
+/// Servers that are built on FastAPI put an error's text here.
+const DETAIL: EventKey = EventKey::if_whole("detail");
 
 fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     let error = event.get(ERROR);
@@ -147,6 +187,9 @@ fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
 
 fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     findings.is_known |= event.get(CHOICES).is_set() || event.get(USAGE).is_set();
+    let has_code = event.get(CODE).has_substance() && event.get(MESSAGE).text().is_some();
+    findings.may_be_error |=
+        (has_code || event.get(DETAIL).has_substance()) && !event.get(CHOICES).is_set();
 }
 
 fn stop_reason(reason: &[u8]) -> Option<StopReason> {
@@ -195,13 +238,22 @@ const ERROR_CODES: &[ErrorCode] = &[
     ErrorCode::throttled("rate_limit_exceeded"),
     ErrorCode::throttled("slow_down"),
     ErrorCode::throttled("RateLimitReached"),
-    ErrorCode::caller_error("invalid_request_error"),
+    ErrorCode::bad_credential("invalid_api_key"),
+    // Providers keep adding codes that blame the request, and name them in these ways.
+    ErrorCode::caller_error("invalid_*"),
+    ErrorCode::caller_error("unsupported_*"),
+    ErrorCode::caller_error("*_policy"),
+    ErrorCode::caller_error("*_policy_violation"),
+    ErrorCode::caller_error("*_not_found"),
+    ErrorCode::caller_error("*_too_large"),
+    ErrorCode::caller_error("content_filter"),
     ErrorCode::caller_error("context_length_exceeded"),
+    ErrorCode::outage("server_error"),
+    ErrorCode::outage("server_is_overloaded"),
+    ErrorCode::outage("internal_*"),
+    ErrorCode::outage("service_unavailable*"),
+    ErrorCode::outage("unavailable_error"),
 ];
-
-/// The throttles that no short wait will end, and that only their message tells from the others:
-/// a call that is larger than the quota, and OpenRouter's daily quota.
-const HOPELESS_MESSAGES: &[&str] = &["Request too large", "free-models-per-day"];
 
 fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
     findings.note_code(error.get("code"));
@@ -209,7 +261,9 @@ fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut Err
     // Several compatible servers put the status where OpenAI has a word.
     findings.status = findings.status.or(error.get("status_code")).or(error.get("code"));
     let message = error.get("message").text().unwrap_or_default();
-    findings.is_hopeless |= HOPELESS_MESSAGES.iter().any(|text| message.contains(text));
+    // Only the message tells these from a throttle that a short wait will end.
+    findings.is_too_large |= message.contains("Request too large");
+    findings.is_quota_spent |= message.contains("free-models-per-day");
     findings.wait = findings.wait.or_else(|| openrouter_reset(error, context.date));
 }
 

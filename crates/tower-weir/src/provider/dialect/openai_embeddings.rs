@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::provider::interface::{Dialect, Operation};
+use crate::provider::json::SearchKey;
 use crate::provider::json::edit::{each_field, items, put_list, quoted};
 use crate::provider::portion::Portion;
 
@@ -16,6 +17,10 @@ pub(super) const DIALECTS: &[&dyn Dialect] = &[&Embeddings];
 
 /// The most inputs that OpenAI takes in one call.
 pub(crate) const MOST_INPUTS: usize = 2048;
+
+/// The key of a vector, and that of the list of them which some other servers give on this path.
+static VECTOR_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""embedding""#), SearchKey::new(r#""embeddings""#)];
 
 #[derive(Debug)]
 struct Embeddings;
@@ -27,6 +32,10 @@ impl Dialect for Embeddings {
 
     fn operation(&self) -> Operation {
         Operation::Embeddings
+    }
+
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &VECTOR_KEYS
     }
 
     fn batchable_inputs<'a>(&self, body: &'a [u8]) -> Option<&'a str> {

@@ -7,7 +7,7 @@
 use super::openai_chat;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, Event, EventKey, Findings, Operation, PartKey, RequestFields,
-    RequestKey, Vocabulary,
+    RequestKey, ToolKind, Vocabulary,
 };
 use crate::provider::json::{Field, Object, SearchKey};
 
@@ -20,6 +20,13 @@ static DOCUMENT_TEXT_KEYS: [SearchKey; 2] =
 
 /// A stream repeats each text whole after its deltas, so only the deltas count.
 static STREAM_TEXT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""delta""#)];
+
+/// Every kind of tool call has the first of these keys, and a generated image has the second.
+static OTHER_OUTPUT_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""call_id""#), SearchKey::new(r#""result""#)];
+
+/// The key of the count that a call for one gets.
+static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
 
 #[derive(Debug)]
 struct Responses;
@@ -51,6 +58,10 @@ impl Dialect for Responses {
         if is_document { &DOCUMENT_TEXT_KEYS } else { &STREAM_TEXT_KEYS }
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &OTHER_OUTPUT_KEYS
+    }
+
     fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
         findings.is_withheld |= openai_chat::has_refusal(event);
     }
@@ -68,6 +79,10 @@ impl Dialect for CountTokens {
         Operation::CountTokens
     }
 
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &COUNT_KEYS
+    }
+
     /// No other API has such a path.
     fn owns(&self, _fields: &RequestFields<'_>) -> bool {
         true
@@ -79,13 +94,13 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
     reference_types: &["item_reference"],
-    read_tool,
+    tool_kind,
     event_keys: &[TYPE, STATUS, INCOMPLETE_DETAILS, RESPONSE],
     nested_keys: &[RESPONSE],
     read_fields,
     read_kind,
     read_usage,
-    error_codes: &[ErrorCode::caller_error("invalid_prompt")],
+    error_codes: ERROR_CODES,
     ..Vocabulary::EMPTY
 };
 
@@ -105,23 +120,32 @@ fn part_key(key: &str) -> Option<PartKey> {
         "file_url" => PartKey::Media,
         // The result of a tool is an image if the tool draws.
         "result" => PartKey::Data,
-        "encrypted_content" => PartKey::Ignored,
+        "encrypted_content" => PartKey::Sealed,
         _ => return None,
     })
 }
 
-/// How the types of tools begin that let the provider act on other systems or on a container.
-const STATEFUL_TOOLS: &[&str] = &["mcp", "code_interpreter", "shell"];
-/// How the types of tools begin whose results depend on the moment.
-const PERISHABLE_TOOLS: &[&str] = &["web_search", "file_search"];
-
-fn read_tool(tool: &Object<'_>, fields: &mut RequestFields<'_>) {
-    let kind = tool.get("type");
-    fields.is_stateful |= kind.starts_with_any(STATEFUL_TOOLS);
-    fields.is_perishable |= kind.starts_with_any(PERISHABLE_TOOLS);
-    // The files that it searches are kept by this host.
-    fields.has_stored_input |= kind.text().is_some_and(|kind| kind == "file_search");
+fn tool_kind(name: &str) -> Option<ToolKind> {
+    Some(match name {
+        // OpenAI defines these, but it is the caller that runs them.
+        "namespace" | "local_shell" | "apply_patch" | "computer" | "computer_use_preview" => {
+            ToolKind::Own
+        }
+        "file_search" | "collections_search" => ToolKind::SearchesStored,
+        // A version may follow these.
+        _ if name.starts_with("web_search") || name.starts_with("tool_search") => {
+            ToolKind::Searches
+        }
+        _ => return None,
+    })
 }
+
+/// The codes that no pattern in the vocabulary of chat covers. All come behind a 200.
+const ERROR_CODES: &[ErrorCode] = &[
+    ErrorCode::caller_error("image_*"),
+    ErrorCode::caller_error("empty_image_file"),
+    ErrorCode::caller_error("failed_to_download_image"),
+];
 
 /// An event starts with its type.
 const TYPE: EventKey = EventKey::near_start("type");
@@ -137,6 +161,7 @@ const RESPONSE: EventKey = EventKey::if_whole("response");
 fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     match event.get(STATUS).unescaped_text() {
         Some("failed") => findings.fail(Field::default()),
+        Some("completed" | "incomplete") => findings.has_stop_reason = true,
         Some("queued" | "in_progress" | "cancelled") => findings.is_unfinished = true,
         _ => {}
     }
@@ -151,7 +176,10 @@ fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     let kind = if sorted.starts_with_any(&["response."]) { sorted } else { event.get(TYPE) };
     findings.is_known |= kind.starts_with_any(&["response.", "keepalive"]);
     match &*kind.text().unwrap_or_default() {
-        "response.completed" | "response.incomplete" => findings.is_terminal = true,
+        "response.completed" | "response.incomplete" => {
+            findings.is_terminal = true;
+            findings.has_stop_reason = true;
+        }
         "response.failed" => {
             findings.is_terminal = true;
             findings.fail(event.as_field());

@@ -11,10 +11,10 @@ use super::counts::Counts;
 use super::event::{Event, Findings, FreeFormFindings, Replaced};
 use super::request::{Overrides, RequestFields};
 use super::vocabulary::Vocabulary;
-use crate::provider::advice::Judgement;
 use crate::provider::azure;
 use crate::provider::framing::Framing;
 use crate::provider::json::SearchKey;
+use crate::provider::judgement::Judgement;
 
 /// What a call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +157,13 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
     /// These are searched for in every event of a stream. Of a run of events that have text, only
     /// the last is parsed.
     fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
+        &[]
+    }
+
+    /// The keys, at any depth, of output that is no text, such as media, vectors or a count.
+    ///
+    /// An answer with nothing under these or under the keys of text is empty, and is not cached.
+    fn other_output_keys(&self) -> &'static [SearchKey] {
         &[]
     }
 

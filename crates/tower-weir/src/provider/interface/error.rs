@@ -1,34 +1,57 @@
 //! What can be found in a provider's error.
 //!
-//! Each vocabulary picks out of an error what its API puts there. The verdict is then reached in
-//! one place, `response/error.rs`, by the same rules for all.
+//! Each vocabulary picks out of an error what its API puts there. `response/error.rs` then weighs
+//! those findings, by the same rules for all.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use crate::provider::json::Field;
-use crate::provider::verdict::Verdict;
+use crate::provider::judgement::Problem;
 
 /// What one code of an error means.
 pub(crate) struct ErrorCode {
+    /// With a `*` at one end, it stands for all codes that begin or end like it.
     pub(crate) code: &'static str,
-    pub(crate) verdict: Verdict,
+    pub(crate) problem: Problem,
 }
 
 impl ErrorCode {
     /// A code for an account that has no credit or quota left.
     pub(crate) const fn exhausted(code: &'static str) -> Self {
-        Self { code, verdict: Verdict::QuotaExhausted }
+        Self { code, problem: Problem::EmptyAccount }
     }
 
     /// A code that asks us to slow down.
     pub(crate) const fn throttled(code: &'static str) -> Self {
-        Self { code, verdict: Verdict::Throttled }
+        Self { code, problem: Problem::Throttle }
     }
 
     /// A code that finds fault with the request.
     pub(crate) const fn caller_error(code: &'static str) -> Self {
-        Self { code, verdict: Verdict::CallerError }
+        Self { code, problem: Problem::BadRequest }
+    }
+
+    /// A code for a key that is missing, wrong or expired.
+    pub(crate) const fn bad_credential(code: &'static str) -> Self {
+        Self { code, problem: Problem::BadCredential }
+    }
+
+    /// A code for a key that may not make this call.
+    pub(crate) const fn forbidden(code: &'static str) -> Self {
+        Self { code, problem: Problem::Forbidden }
+    }
+
+    /// A code with which the provider owns up to a failure. One that nobody lists is a failure too,
+    /// but is not held against other callers.
+    pub(crate) const fn outage(code: &'static str) -> Self {
+        Self { code, problem: Problem::Outage }
+    }
+
+    pub(crate) fn matches(&self, code: &str) -> bool {
+        self.code == code
+            || self.code.strip_suffix('*').is_some_and(|start| code.starts_with(start))
+            || self.code.strip_prefix('*').is_some_and(|end| code.ends_with(end))
     }
 }
 
@@ -49,10 +72,12 @@ pub(crate) struct ErrorFindings<'a> {
     pub(crate) status: Field<'a>,
     /// The least time to wait before trying again.
     pub(crate) wait: Option<Duration>,
-    /// If this is a throttle, it is one that no short wait will end.
-    pub(crate) is_hopeless: bool,
-    /// The key was rejected, whatever the status says.
-    pub(crate) is_key_invalid: bool,
+    /// If this is a throttle, it is for a quota that no short wait will renew.
+    pub(crate) is_quota_spent: bool,
+    /// If this is a throttle, the call is larger than the whole quota.
+    pub(crate) is_too_large: bool,
+    /// What the error's message or details show. It counts as one more code.
+    pub(crate) problem: Option<Problem>,
 }
 
 impl<'a> ErrorFindings<'a> {

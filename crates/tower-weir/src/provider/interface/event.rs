@@ -122,6 +122,11 @@ impl<'a> Event<'a> {
         Field::at_start_of(self.bytes)
     }
 
+    /// True if the event has some key that a vocabulary declares.
+    pub(crate) fn is_familiar(&self) -> bool {
+        self.len > 0
+    }
+
     /// The event's JSON, to search in.
     pub(crate) fn bytes(&self) -> &'a [u8] {
         self.bytes
@@ -212,6 +217,10 @@ pub(crate) struct Findings<'a> {
     pub(crate) is_known: bool,
     /// The event is the last of its stream.
     pub(crate) is_terminal: bool,
+    /// The model said why it stopped, under a key that is none of the dialect's for that.
+    pub(crate) has_stop_reason: bool,
+    /// The event has an error's fields, and is one unless it has output too.
+    pub(crate) may_be_error: bool,
     /// The model or a filter withheld the answer.
     pub(crate) is_withheld: bool,
     /// The provider has not finished the answer. That is normal within a stream.

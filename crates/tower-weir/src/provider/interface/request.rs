@@ -21,8 +21,10 @@ pub(crate) enum RequestKey {
     Temperature,
     /// An object of further settings, for `Vocabulary::read_options`.
     Options,
-    /// Tools or a schema, whose JSON is input too. Each tool goes to `Vocabulary::read_tool`.
+    /// A list of tools, whose JSON is input too. `Vocabulary::tool_kind` says what each does.
     Tools,
+    /// The schema of the answer, whose JSON is input too.
+    Schema,
     /// The name of input that the provider keeps.
     StoredInput,
     /// Something at the provider that the call reads and may change.
@@ -54,8 +56,23 @@ pub(crate) enum PartKey {
     Source,
     /// Media if it stands directly in a [`Self::Source`], and otherwise text.
     Url,
+    /// Earlier reasoning that is encrypted or signed, so that only its maker can read it.
+    Sealed,
     /// Something that the model is not shown as text.
     Ignored,
+}
+
+/// What a tool does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ToolKind {
+    /// The caller runs it. The model only asks for that.
+    Own,
+    /// The provider searches with it, so the answer depends on the moment.
+    Searches,
+    /// The same, in files that this host keeps.
+    SearchesStored,
+    /// The provider runs it, and it may have effects.
+    Acts,
 }
 
 /// The size of a prompt.
@@ -67,6 +84,8 @@ pub(crate) struct Prompt {
     pub(crate) media: u64,
     /// It names a file or an item that the provider keeps.
     pub(crate) has_reference: bool,
+    /// It has reasoning that only the host which made it can read.
+    pub(crate) has_sealed_part: bool,
 }
 
 /// What the scan of a request has found.
@@ -110,6 +129,14 @@ impl RequestFields<'_> {
     /// Takes `value` as the temperature, if it is a number.
     pub(crate) fn note_temperature(&mut self, value: Field<'_>) {
         self.temperature = value.number().or(self.temperature);
+    }
+
+    /// Notes a tool. What the provider's own tools bring in is input too.
+    pub(crate) fn note_tool(&mut self, kind: ToolKind) {
+        self.has_input_elsewhere |= kind != ToolKind::Own;
+        self.is_perishable |= matches!(kind, ToolKind::Searches | ToolKind::SearchesStored);
+        self.has_stored_input |= kind == ToolKind::SearchesStored;
+        self.is_stateful |= kind == ToolKind::Acts;
     }
 
     /// Notes that the model will read input which the provider keeps.

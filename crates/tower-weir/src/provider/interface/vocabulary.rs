@@ -8,7 +8,7 @@
 use super::counts::Counts;
 use super::error::{ErrorCode, ErrorContext, ErrorFindings};
 use super::event::{Event, EventKey, Findings, StopReason};
-use super::request::{PartKey, RequestFields, RequestKey};
+use super::request::{PartKey, RequestFields, RequestKey, ToolKind};
 use crate::provider::json::Object;
 
 /// The names of one API. Write only the fields that it needs, and then `..Vocabulary::EMPTY`.
@@ -21,8 +21,11 @@ pub(crate) struct Vocabulary {
     pub(crate) reference_types: &'static [&'static str],
     /// Reads the object under a [`RequestKey::Options`].
     pub(crate) read_options: fn(&Object<'_>, &mut RequestFields<'_>),
-    /// Reads one item of the list under a [`RequestKey::Tools`].
-    pub(crate) read_tool: fn(&Object<'_>, &mut RequestFields<'_>),
+    /// What a tool does, by its `type` or, if it has none, by its key. A tool that no vocabulary
+    /// knows is taken to act.
+    pub(crate) tool_kind: fn(&str) -> Option<ToolKind>,
+    /// True for a model that searches with no tool in the request.
+    pub(crate) is_search_model: fn(&str) -> bool,
 
     /// The keys that are kept when an event is parsed. [`Event::get`] finds no others.
     pub(crate) event_keys: &'static [EventKey],
@@ -52,7 +55,8 @@ impl Vocabulary {
         part_key: |_| None,
         reference_types: &[],
         read_options: |_, _| {},
-        read_tool: |_, _| {},
+        tool_kind: |_| None,
+        is_search_model: |_| false,
         event_keys: &[],
         nested_keys: &[],
         read_fields: |_, _| {},

@@ -48,6 +48,20 @@ impl SearchKey {
         })
     }
 
+    /// True if a number, or a string or a list that is not empty, stands under this key anywhere
+    /// in `json`. An object does not count, since that is how a tool's schema describes a key.
+    pub(crate) fn has_value_in(&self, json: &[u8]) -> bool {
+        self.finder().find_iter(json).any(|at| {
+            let after_key = json[at + self.needle.len()..].trim_ascii_start();
+            match after_key.strip_prefix(b":").map(<[u8]>::trim_ascii_start) {
+                Some([b'"', rest @ ..]) => !rest.starts_with(b"\""),
+                Some([b'[', rest @ ..]) => !rest.trim_ascii_start().starts_with(b"]"),
+                Some([first, ..]) => first.is_ascii_digit(),
+                _ => false,
+            }
+        })
+    }
+
     fn finder(&self) -> &Finder<'static> {
         self.finder
             .get_or_init(|| FinderBuilder::new().build_forward_with_ranker(RankInJson, self.needle))

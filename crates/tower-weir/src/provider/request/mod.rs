@@ -7,6 +7,7 @@
 mod prompt;
 mod scan;
 mod summary;
+mod tools;
 
 pub(crate) use prompt::Tokenizer;
 pub(crate) use summary::{PricedAs, Summary};

@@ -158,6 +158,9 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                     self.prompt.media += MEDIA_TOKENS;
                     map.next_value::<IgnoredAny>()?;
                 }
+                PartKey::Sealed => {
+                    self.prompt.has_sealed_part |= map.next_value::<Field<'_>>()?.has_substance();
+                }
                 PartKey::Ignored => {
                     map.next_value::<IgnoredAny>()?;
                 }

@@ -8,8 +8,9 @@ use std::fmt;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::prompt::{Context, Tokenizer, Weigher};
+use super::tools::note_tools;
 use crate::provider::dialect::Format;
-use crate::provider::interface::{Dialect, RequestFields, RequestKey};
+use crate::provider::interface::{Dialect, RequestFields, RequestKey, ToolKind};
 use crate::provider::json::{Field, Key, Object, without_bom};
 use crate::provider::text;
 
@@ -52,6 +53,11 @@ impl<'de> Visitor<'de> for Scan<'_> {
                 self.note(meaning, value, &mut fields);
             }
         }
+        if let Some(model) = fields.model.text()
+            && vocabularies.iter().any(|vocabulary| (vocabulary.is_search_model)(&model))
+        {
+            fields.note_tool(ToolKind::Searches);
+        }
         Ok(fields)
     }
 }
@@ -71,15 +77,22 @@ impl Scan<'_> {
             Some(RequestKey::Choices) => fields.note_choices(value),
             Some(RequestKey::Temperature) => fields.temperature = value.number(),
             Some(RequestKey::Options) => self.note_options(value, fields),
-            Some(RequestKey::Tools) => self.note_tools(value, fields),
+            Some(RequestKey::Tools) => {
+                fields.prompt.text += text::weight(value.raw().as_bytes());
+                note_tools(value, self.context.vocabularies, fields);
+            }
+            Some(RequestKey::Schema) => fields.prompt.text += text::weight(value.raw().as_bytes()),
             Some(RequestKey::StoredInput) if value.is_set() => fields.note_stored_input(),
             Some(RequestKey::State) if value.is_set() => {
                 fields.is_stateful |= value.raw() != "[]";
                 fields.has_input_elsewhere = true;
             }
             Some(RequestKey::Background) => fields.is_background = value.is_true(),
-            Some(RequestKey::Search) => fields.is_perishable |= value.is_set(),
-            Some(RequestKey::StoredInput | RequestKey::State | RequestKey::Prompt) | None => {}
+            Some(RequestKey::Search) if !matches!(value.raw(), "" | "false" | "[]") => {
+                fields.note_tool(ToolKind::Searches);
+            }
+            Some(RequestKey::StoredInput | RequestKey::State | RequestKey::Search) => {}
+            Some(RequestKey::Prompt) | None => {}
         }
     }
 
@@ -88,16 +101,5 @@ impl Scan<'_> {
         for vocabulary in self.context.vocabularies.iter() {
             (vocabulary.read_options)(&options, fields);
         }
-    }
-
-    fn note_tools(&self, tools: Field<'_>, fields: &mut RequestFields<'_>) {
-        fields.prompt.text += text::weight(tools.raw().as_bytes());
-        for tool in tools.items().map(Object::of) {
-            for vocabulary in self.context.vocabularies.iter() {
-                (vocabulary.read_tool)(&tool, fields);
-            }
-        }
-        // What a provider's own tools bring in is input too.
-        fields.has_input_elsewhere |= fields.is_stateful || fields.is_perishable;
     }
 }

@@ -49,6 +49,8 @@ pub(crate) struct Summary {
     pub(crate) is_background: bool,
     /// It refers to something that this host keeps, such as a file or an earlier response.
     has_stored_input: bool,
+    /// It replays reasoning that only the host which made it can read.
+    pub(crate) is_sealed: bool,
     /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
     pub(crate) is_perishable: bool,
     pub(crate) is_deterministic: bool,
@@ -126,6 +128,7 @@ impl Summary {
             is_stream: false,
             is_background: false,
             has_stored_input: false,
+            is_sealed: false,
             is_perishable: false,
             is_deterministic: false,
         }
@@ -150,6 +153,7 @@ impl Summary {
         self.is_background = fields.is_background;
         self.is_stateful = fields.is_stateful || fields.is_background;
         self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference;
+        self.is_sealed = fields.prompt.has_sealed_part;
         // A call that allows no output can only be meant to warm the provider's cache.
         self.is_perishable = fields.is_perishable || fields.cap == Some(0);
     }

@@ -1,6 +1,7 @@
 //! All that is known of a response once it is over. The layers settle their accounts by this.
 
 use crate::provider::advice::Advice;
+use crate::provider::judgement::{Fault, Judgement};
 use crate::provider::usage::Usage;
 use crate::provider::verdict::Verdict;
 
@@ -9,6 +10,8 @@ use crate::provider::verdict::Verdict;
 pub(crate) struct Ending {
     pub(crate) verdict: Verdict,
     pub(crate) advice: Advice,
+    /// Whose fault it is, unless it is a success.
+    pub(crate) fault: Option<Fault>,
     pub(crate) usage: Option<Usage>,
     /// The model that the response says it came from.
     pub(crate) model: Option<Box<str>>,
@@ -28,14 +31,20 @@ impl Ending {
 
     /// The end of a call that has no response to read.
     pub(crate) fn bare(verdict: Verdict) -> Self {
+        let Judgement { verdict, advice, fault } = Judgement::bare(verdict);
         Self {
             verdict,
-            advice: Advice::default(),
+            advice,
+            fault,
             usage: None,
             model: None,
             is_complete: false,
             is_truncated: false,
             has_content: false,
         }
+    }
+
+    pub(crate) fn judgement(&self) -> Judgement {
+        Judgement { verdict: self.verdict, advice: self.advice, fault: self.fault }
     }
 }

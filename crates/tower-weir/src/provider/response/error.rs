@@ -1,18 +1,19 @@
 //! Judging a provider's error, by its structured codes wherever it has them.
 //!
-//! The status decides in most cases. The body matters for two things: an error behind a 200 has no
-//! status of its own, and a 429 may mean either "slow down" or that no wait will help.
+//! The status decides in most cases. The body matters for three things: an error behind a 200 has
+//! no status of its own, a 429 may mean either "slow down" or that no wait will help, and a 400 may
+//! be about the key or the account and not about the request.
 
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use http::response::Parts;
 
-use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::advice::{self, Advice};
 use crate::provider::dialect::Format;
 use crate::provider::interface::{ErrorContext, ErrorFindings, Event, Findings, Vocabularies};
 use crate::provider::json::{Field, Object, without_bom};
-use crate::provider::verdict::Verdict::{self, Failed, QuotaExhausted, Throttled};
+use crate::provider::judgement::{Judgement, Problem};
 
 /// Azure asks for a day's wait when a call is larger than the deployment's quota.
 const HOPELESS_WAIT: Duration = Duration::from_secs(86_400);
@@ -22,7 +23,7 @@ const HOPELESS_WAIT: Duration = Duration::from_secs(86_400);
 pub(super) struct ErrorHead {
     status: Option<StatusCode>,
     /// What the code in a header means.
-    by_code: Option<Verdict>,
+    by_code: Option<Problem>,
     pub(super) advice: Advice,
     date: Option<SystemTime>,
 }
@@ -32,7 +33,7 @@ impl ErrorHead {
         let code = format.dialect().error_code_in_headers(&head.headers);
         Self {
             status: Some(head.status),
-            by_code: code.and_then(|code| verdict_of_code(code, format.vocabularies())),
+            by_code: code.and_then(|code| problem_of_code(code, format.vocabularies())),
             advice: Advice::of_headers(&head.headers),
             date: advice::date(&head.headers),
         }
@@ -66,38 +67,35 @@ pub(super) fn judge(
     for vocabulary in vocabularies.iter() {
         (vocabulary.read_error)(&error, &context, &mut found);
     }
-    let advice = Advice {
-        wait: head.advice.wait.or(found.wait),
-        is_key_invalid: found.is_key_invalid,
-        ..head.advice
-    };
-
+    let advice = Advice { wait: head.advice.wait.or(found.wait), ..head.advice };
     let status = head.status.or_else(|| error_status(found.status));
-    let by_codes = found.codes.iter().filter_map(|code| verdict_of_code(code, vocabularies));
-    let by_code = by_codes.chain(head.by_code).max_by_key(|&verdict| specificity(verdict));
-    let verdict = status.map(Verdict::of_status).or(by_code).unwrap_or(Failed);
+    let by_codes = found.codes.iter().filter_map(|code| problem_of_code(code, vocabularies));
+    let by_code = by_codes.chain(head.by_code).chain(found.problem).max();
 
-    // A call that is too large for a quota will be too large after any wait.
-    let is_too_large = status == Some(StatusCode::PAYLOAD_TOO_LARGE) && by_code == Some(Throttled);
-    let is_hopeless =
-        verdict == Throttled && (found.is_hopeless || advice.wait >= Some(HOPELESS_WAIT));
-    let is_exhausted = by_code == Some(QuotaExhausted) || is_too_large || is_hopeless;
-    Judgement { verdict: if is_exhausted { QuotaExhausted } else { verdict }, advice }
+    let problem = match status.and_then(Problem::of_status) {
+        _ if by_code == Some(Problem::EmptyAccount) => Problem::EmptyAccount,
+        Some(Problem::BadRequest) => match by_code {
+            Some(Problem::Throttle) if status == Some(StatusCode::PAYLOAD_TOO_LARGE) => {
+                Problem::LargerThanQuota
+            }
+            Some(Problem::BadCredential) => Problem::BadCredential,
+            _ => Problem::BadRequest,
+        },
+        by_status => by_status.or(by_code).unwrap_or(Problem::Unexplained),
+    };
+    let problem = match problem {
+        Problem::Throttle if found.is_quota_spent => Problem::EmptyAccount,
+        Problem::Throttle if found.is_too_large || advice.wait >= Some(HOPELESS_WAIT) => {
+            Problem::LargerThanQuota
+        }
+        other => other,
+    };
+    Judgement::of(problem, advice)
 }
 
-fn verdict_of_code(code: &str, vocabularies: Vocabularies) -> Option<Verdict> {
-    let mut known = vocabularies.iter().flat_map(|vocabulary| vocabulary.error_codes);
-    known.find(|known| known.code == code).map(|known| known.verdict)
-}
-
-/// An error may have several codes, such as a general type and a particular code. The one that
-/// ranks highest here counts.
-fn specificity(verdict: Verdict) -> u8 {
-    match verdict {
-        QuotaExhausted => 2,
-        Throttled => 1,
-        _ => 0,
-    }
+fn problem_of_code(code: &str, vocabularies: Vocabularies) -> Option<Problem> {
+    let known = vocabularies.iter().flat_map(|vocabulary| vocabulary.error_codes);
+    known.filter(|known| known.matches(code)).map(|known| known.problem).max()
 }
 
 /// The number in `field` as a status, if it is that of an error.

@@ -4,6 +4,7 @@
 //! `progress.rs` keeps what those have shown. An error, whether it comes as a status or behind a
 //! 200, is judged in `error.rs`. No byte is changed or held back here.
 
+mod content;
 mod ending;
 mod error;
 mod progress;

@@ -7,15 +7,16 @@
 
 use serde::de::IgnoredAny;
 
+use super::content::{self, Content};
 use super::error::{self, ErrorHead};
-use crate::provider::advice::Judgement;
+use crate::provider::advice::Advice;
 use crate::provider::dialect::Format;
 use crate::provider::framing::{Excerpt, Kept, Sink};
 use crate::provider::interface::{Counts, Event, Findings, StopReason};
 use crate::provider::json::{Field, Object, SearchKey, bounded, without_bom};
+use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::request::Summary;
 use crate::provider::text;
-use crate::provider::verdict::Verdict;
 
 /// An event with this word may report a failure beside its text, so it is never left unparsed.
 static ERROR: SearchKey = SearchKey::new(r#""error""#);
@@ -32,6 +33,7 @@ pub(super) struct Progress {
     pub(super) model: Option<Box<str>>,
     /// The weight of the text that has passed.
     pub(super) generated: u64,
+    pub(super) content: Content,
     /// The first failure that the events have reported.
     pub(super) error: Option<Judgement>,
     /// An event was in the format that we expected.
@@ -64,6 +66,7 @@ impl Sink for Progress {
             if weight > 0 {
                 // Servers send a token or more at a time.
                 self.generated += weight.max(text::weight_of_tokens(1));
+                self.content.has_output = true;
                 // Of several choices, one may finish while another goes on.
                 self.saw_finish = false;
                 if !self.format.dialect().is_free_form() && !ERROR.occurs_in(kept.bytes) {
@@ -82,6 +85,7 @@ impl Sink for Progress {
 
     fn foreign(&mut self) {
         self.saw_unknown |= !self.saw_terminal;
+        self.content.has_unread |= !self.saw_terminal;
     }
 }
 
@@ -95,6 +99,7 @@ impl Progress {
             counts: Counts::default(),
             model: None,
             generated: 0,
+            content: Content::default(),
             error: None,
             saw_known: false,
             saw_unknown: false,
@@ -118,6 +123,14 @@ impl Progress {
         }
     }
 
+    /// Notes that all of the answer has come, which is a failure if it is no answer.
+    pub(super) fn note_whole(&mut self) {
+        let is_understood = !self.format.dialect().is_free_form();
+        if is_understood && self.content.is_no_answer() && !self.is_declined {
+            self.fail(Field::default());
+        }
+    }
+
     /// Reads one event in full.
     pub(super) fn parse(&mut self, event: Kept<'_>) {
         let bytes = without_bom(event.bytes).trim_ascii();
@@ -128,6 +141,7 @@ impl Progress {
             [b'{', ..] if event.is_clipped => {
                 self.is_cut = !bytes.ends_with(b"}");
                 self.saw_known = true;
+                self.content.has_output = true;
                 self.note_event(&Event::clipped(bytes), is_error);
             }
             [b'{', ..] => match Event::parse(bytes, vocabularies.event_keys()) {
@@ -146,8 +160,11 @@ impl Progress {
         if self.is_document && !self.counts.is_full() {
             self.generated = self.text_in_document(bytes);
         }
-        if self.format.dialect().is_free_form() && !event.is_clipped {
-            self.note_free_form(bytes);
+        if self.format.dialect().is_free_form() {
+            self.content.has_output |= event.is_clipped;
+            if !event.is_clipped {
+                self.note_free_form(bytes);
+            }
         }
     }
 
@@ -168,6 +185,7 @@ impl Progress {
     fn note_unread(&mut self, is_cut: bool, is_error: bool) {
         self.is_cut = is_cut;
         self.saw_unknown |= !is_cut;
+        self.content.has_unread |= !is_cut;
         if is_error {
             self.fail(Field::default());
         }
@@ -191,7 +209,14 @@ impl Progress {
             (vocabulary.read_kind)(event, &mut findings);
         }
         self.format.dialect().read_event(event, &mut findings);
-        if is_error {
+        let dialect = self.format.dialect();
+        self.content.search(event.bytes(), dialect);
+        if self.is_document || !findings.is_known {
+            self.content.note_shape(event.bytes(), event.is_familiar());
+        }
+        let is_bare_error =
+            findings.may_be_error && !self.content.has_output && !dialect.is_free_form();
+        if is_error || is_bare_error {
             findings.fail(event.as_field());
         }
         self.apply(&findings);
@@ -217,6 +242,7 @@ impl Progress {
         if findings.is_terminal {
             self.finish();
         }
+        self.content.has_stop_reason |= findings.has_stop_reason;
         self.is_declined |= findings.is_withheld || (findings.is_unfinished && self.is_document);
         if self.model.is_none() {
             let model = findings.model.text().filter(|name| !name.is_empty());
@@ -243,6 +269,7 @@ impl Progress {
         for reason in keys.iter().flat_map(|key| key.strings(json)) {
             let meaning = vocabularies.iter().find_map(|known| (known.stop_reason)(reason));
             self.saw_finish = true;
+            self.content.has_stop_reason = true;
             self.is_declined |= meaning != Some(StopReason::Finished);
             if meaning == Some(StopReason::Failed) {
                 self.fail(Field::default());
@@ -254,11 +281,13 @@ impl Progress {
         let findings = self.format.dialect().read_free_form(event);
         // A document that is not JSON shows no sign of being whole.
         self.saw_known |= !self.is_document;
+        let is_end_marker = findings.is_terminal && !self.is_document;
+        self.content.has_output |= !is_end_marker && !content::is_blank(event);
         if let Some(usage) = findings.usage {
             self.counts = usage.into();
         }
         if findings.is_error {
-            self.error.get_or_insert(Judgement::bare(Verdict::Failed));
+            self.error.get_or_insert(Judgement::of(Problem::Outage, Advice::default()));
         }
         self.saw_terminal |= findings.is_terminal;
         self.saw_finish |= findings.may_be_last;

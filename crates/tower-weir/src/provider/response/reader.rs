@@ -11,9 +11,10 @@ use http::{HeaderMap, StatusCode};
 use super::ending::Ending;
 use super::error::{self, ErrorHead};
 use super::progress::Progress;
-use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::advice;
 use crate::provider::framing::{Excerpt, Framing, Kept, Splitter};
 use crate::provider::interface::Estimate;
+use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::request::Summary;
 use crate::provider::text;
 use crate::provider::usage::Usage;
@@ -53,10 +54,10 @@ impl Reader {
     pub(crate) fn new(head: &Parts, request: &Summary) -> Self {
         let format = &request.format;
         let dialect = format.dialect();
-        let mut judgement = Judgement::bare(Verdict::of_status(head.status));
-        let mode = if judgement.verdict != Verdict::Success {
+        let mut judgement = Judgement::bare(Verdict::Success);
+        let mode = if let Some(problem) = Problem::of_status(head.status) {
             let head = ErrorHead::of(head, format);
-            judgement.advice = head.advice;
+            judgement = Judgement::of(problem, head.advice);
             if dialect.has_json_errors() {
                 Mode::Error { body: Excerpt::default(), head }
             } else {
@@ -78,19 +79,14 @@ impl Reader {
         Self { judgement, status: head.status, mode, progress }
     }
 
-    /// The verdict so far, and the provider's advice.
-    pub(crate) fn judgement(&self) -> (Verdict, Advice) {
-        let Judgement { verdict, advice } = self.judgement_so_far();
-        (verdict, advice)
-    }
-
-    fn judgement_so_far(&self) -> Judgement {
+    /// The judgement so far.
+    pub(crate) fn judgement(&self) -> Judgement {
         self.progress.error.unwrap_or(self.judgement)
     }
 
     /// Takes this as the verdict, whatever the response says.
     pub(crate) fn overrule(&mut self, verdict: Verdict) {
-        self.judgement.verdict = verdict;
+        self.judgement = Judgement { advice: self.judgement.advice, ..Judgement::bare(verdict) };
         self.mode = Mode::Opaque;
     }
 
@@ -169,22 +165,30 @@ impl Reader {
         let extent = self.extent(interruption.is_none());
         let is_whole = extent == Extent::Whole;
         let is_lacking = extent == Extent::Lacking;
-        let Judgement { mut verdict, advice } = self.judgement_so_far();
+        if is_whole {
+            self.progress.note_whole();
+        }
+        let mut judgement = self.judgement();
         let mut is_truncated = false;
-        if verdict == Verdict::Success && !is_whole {
+        if judgement.verdict == Verdict::Success && !is_whole {
             // A client that expects trailers notices for itself that they are missing.
             let lacks_trailers = matches!(self.mode, Mode::AwaitingTrailers);
             is_truncated = interruption.is_none() && is_lacking && !lacks_trailers;
-            verdict = interruption.unwrap_or(if is_lacking { Verdict::Failed } else { verdict });
+            let cut_short = interruption.or(is_lacking.then_some(Verdict::Failed));
+            judgement = cut_short.map_or(judgement, Judgement::bare);
         }
         // A stream that was left within its last event would not end well for the next reader.
-        let is_sealed = interruption.is_none() || was_over || self.progress.is_document;
+        let is_closed = interruption.is_none() || was_over || self.progress.is_document;
+        let is_worth_keeping = self.progress.content.has_output && !self.progress.is_declined;
         let is_complete =
-            verdict == Verdict::Success && is_whole && is_sealed && !self.progress.is_declined;
-        let usage = self.usage(verdict);
+            judgement.verdict == Verdict::Success && is_whole && is_closed && is_worth_keeping;
+        let usage = self.usage(judgement.verdict);
+        let Judgement { verdict, advice, fault } =
+            if usage.is_some() { judgement.charged() } else { judgement };
         Ending {
             verdict,
             advice,
+            fault,
             usage,
             model: self.progress.model.take(),
             is_complete,

@@ -11,9 +11,10 @@ use proptest::sample::{Index, select};
 use super::ending::Ending;
 use super::quota_headers::{QuotaReading, quota_readings};
 use super::reader::Reader;
-use crate::provider::advice::{self, Advice, Judgement};
+use crate::provider::advice::{self, Advice};
 use crate::provider::dialect::{Api, Format, grpc};
 use crate::provider::framing::{Excerpt, Kept};
+use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::testing::{EDGES, json, seeded, summary};
 use crate::provider::usage::Unit;
 use crate::provider::verdict::Verdict;
@@ -101,7 +102,7 @@ fn a_senseless_quota_is_unknown() {
 fn a_grpc_pushback_is_a_wait() {
     let judged = grpc::judge(&headers([("grpc-status", "8"), ("grpc-retry-pushback-ms", "1500")]));
     let advice = Advice { wait: Some(Duration::from_millis(1500)), ..Advice::default() };
-    assert_eq!(judged, Some(Judgement { verdict: Verdict::Throttled, advice }));
+    assert_eq!(judged, Some(Judgement::of(Problem::Throttle, advice)));
 }
 
 const WORDS: &[&str] = &[

@@ -34,6 +34,14 @@ impl Destination {
         self.base_url.as_ref().is_some_and(|base| !base.is_origin_of(&head.uri))
     }
 
+    /// True if this and `other` would send a request with this head to the same host.
+    pub(crate) fn has_host_of(&self, other: &Self, head: &Parts) -> bool {
+        match (&self.base_url, &other.base_url) {
+            (Some(own), Some(other)) => own.has_origin_of(other),
+            _ => !self.is_abroad(head) && !other.is_abroad(head),
+        }
+    }
+
     /// True if the caller is not the one who calls there, and must not show.
     pub(crate) fn is_anonymous(&self, head: &Parts) -> bool {
         self.api_key.is_some() || self.is_abroad(head)

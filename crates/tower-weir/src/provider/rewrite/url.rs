@@ -45,6 +45,10 @@ impl BaseUrl {
             && port(uri) == port(&self.0)
     }
 
+    pub(super) fn has_origin_of(&self, other: &Self) -> bool {
+        self.is_origin_of(&other.0)
+    }
+
     /// The path here of a request that had `path`.
     fn path_for(&self, path: &str, dialect: &dyn Dialect, model: &str) -> Option<String> {
         dialect.path_under(&Relocation {
