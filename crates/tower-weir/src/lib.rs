@@ -128,3 +128,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/own-layer.md")]
 struct OwnLayerGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/testing.md")]
+struct TestingGuide;

@@ -1,5 +1,6 @@
 //! The body of the simulator's responses.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
@@ -9,10 +10,10 @@ use http_body::{Frame, SizeHint};
 use tokio::time::{Instant, Sleep};
 
 use crate::Outcome;
-use crate::api::chat::{self, Answer};
+use crate::api::{Answer, Event, Format};
 use crate::fault::Ending;
-use crate::quota::Bill;
-use crate::state::Ticket;
+use crate::state::Shared;
+use crate::ticket::Ticket;
 
 /// A response body: JSON in one piece, or an event stream with one event in each frame.
 pub struct SimBody(Content);
@@ -25,26 +26,34 @@ enum Content {
 pub(crate) struct Stream {
     /// Gone once the call has ended.
     ticket: Option<Ticket>,
-    opening: Option<Bytes>,
-    tokens: Option<Generation>,
+    /// Events that are ready to be sent.
+    ready: VecDeque<Event>,
+    /// None for a plain answer that a fault breaks off.
+    generation: Option<Generation>,
     tail: Tail,
 }
 
-struct Generation {
+/// An answer whose tokens come one at a time.
+pub(crate) struct Generation {
+    format: Format,
     answer: Answer,
-    bill: Bill,
+    /// Whether the caller asked for usage.
+    usage: bool,
     sent: u64,
+    /// When the last token was due, or the stream opened.
+    last_due: Instant,
+    /// When the next token is due, once that has been decided.
+    due: Option<Instant>,
     timer: Pin<Box<Sleep>>,
 }
 
 /// What comes next once the content is out.
 #[derive(Clone, Copy)]
 enum Tail {
-    Finish {
-        usage: bool,
-    },
-    Usage,
-    Done,
+    /// The events that end a stream well.
+    Closing,
+    /// The last events are ready, and the call ends with the last of them.
+    Last(Outcome),
     /// Lets a server flush the content, which it would discard on meeting an error.
     Flush,
     Broken(Ending),
@@ -60,71 +69,95 @@ impl Tail {
     }
 }
 
+impl Generation {
+    pub(crate) fn new(format: Format, answer: Answer, usage: bool, opened: Instant) -> Self {
+        let timer = Box::pin(tokio::time::sleep_until(opened));
+        Self { format, answer, usage, sent: 0, last_due: opened, due: None, timer }
+    }
+
+    /// Adds the events of the next token to `ready`, when it is due.
+    fn poll_token(
+        &mut self,
+        cx: &mut Context<'_>,
+        shared: &Shared,
+        ready: &mut VecDeque<Event>,
+    ) -> Poll<()> {
+        let next = || self.last_due + shared.in_batch(shared.settings.per_token);
+        let due = *self.due.get_or_insert_with(next);
+        if due > Instant::now() {
+            self.timer.as_mut().reset(due);
+            ready!(self.timer.as_mut().poll(cx));
+        }
+        self.last_due = due;
+        self.due = None;
+        self.format.token(&self.answer, self.sent, ready);
+        self.sent += 1;
+        Poll::Ready(())
+    }
+}
+
 impl Stream {
-    pub(crate) fn new(
-        ticket: Ticket,
-        bill: Bill,
-        answer: Answer,
-        usage: bool,
-        ending: Option<Ending>,
-    ) -> Self {
-        let timer = Box::pin(tokio::time::sleep_until(ticket.shared.start));
+    pub(crate) fn new(ticket: Ticket, generation: Generation, ending: Option<Ending>) -> Self {
         Self {
             ticket: Some(ticket),
-            opening: Some(answer.opening()),
-            tokens: Some(Generation { answer, bill, sent: 0, timer }),
-            tail: ending.map_or(Tail::Finish { usage }, Tail::broken),
+            ready: [generation.format.opening(&generation.answer)].into(),
+            generation: Some(generation),
+            tail: ending.map_or(Tail::Closing, Tail::broken),
         }
     }
 
     pub(crate) fn half_of(ticket: Ticket, json: &Bytes, ending: Ending) -> Self {
-        let opening = Some(json.slice(..json.len() / 2));
-        Self { ticket: Some(ticket), opening, tokens: None, tail: Tail::broken(ending) }
+        let half = Event { bytes: json.slice(..json.len() / 2), states_usage: false };
+        let tail = Tail::broken(ending);
+        Self { ticket: Some(ticket), ready: [half].into(), generation: None, tail }
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let Some(ticket) = &self.ticket else { return Poll::Ready(None) };
-        if let Some(opening) = self.opening.take() {
-            return Poll::Ready(Some(Ok(opening)));
+        loop {
+            let Some(ticket) = &self.ticket else { return Poll::Ready(None) };
+            if let Some(event) = self.ready.pop_front() {
+                if let Some(generation) = self.generation.as_ref().filter(|_| event.states_usage) {
+                    ticket.report(generation.answer.size);
+                }
+                if let Tail::Last(outcome) = self.tail
+                    && self.ready.is_empty()
+                {
+                    self.end(outcome);
+                }
+                return Poll::Ready(Some(Ok(event.bytes)));
+            }
+            match (self.tail, &mut self.generation) {
+                (_, Some(generation)) if generation.sent < generation.answer.size.output => {
+                    ready!(generation.poll_token(cx, &ticket.shared, &mut self.ready));
+                }
+                (Tail::Closing, Some(Generation { format, answer, usage, .. })) => {
+                    format.closing(answer, *usage, &mut self.ready);
+                    self.tail = Tail::Last(Outcome::Succeeded);
+                }
+                (Tail::Broken(Ending::ErrorEvent), Some(Generation { format, answer, .. })) => {
+                    self.ready.push_back(format.error_event(answer));
+                    self.tail = Tail::Last(Outcome::Failed);
+                }
+                (Tail::Flush, _) => {
+                    self.tail = Tail::Broken(Ending::Reset);
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                (Tail::Broken(Ending::Stall), _) => return Poll::Pending,
+                (Tail::Broken(Ending::Reset), _) => {
+                    self.end(Outcome::Failed);
+                    return Poll::Ready(Some(Err(reset())));
+                }
+                // The body ends cleanly, with no last event.
+                _ => self.end(Outcome::Failed),
+            }
         }
-        if let Some(tokens) = &mut self.tokens
-            && tokens.sent < tokens.answer.size.output
-        {
-            let due = ticket.shared.start + tokens.bill.time_of(tokens.sent + 1);
-            if due > Instant::now() {
-                tokens.timer.as_mut().reset(due);
-                ready!(tokens.timer.as_mut().poll(cx));
-            }
-            tokens.sent += 1;
-            return Poll::Ready(Some(Ok(tokens.answer.token(tokens.sent - 1))));
-        }
-        let (outcome, last) = match (self.tail, &self.tokens) {
-            (Tail::Finish { usage }, Some(tokens)) => {
-                self.tail = if usage { Tail::Usage } else { Tail::Done };
-                return Poll::Ready(Some(Ok(tokens.answer.finish())));
-            }
-            (Tail::Usage, Some(tokens)) => {
-                self.tail = Tail::Done;
-                ticket.report(tokens.answer.size);
-                return Poll::Ready(Some(Ok(tokens.answer.usage())));
-            }
-            (Tail::Flush, _) => {
-                self.tail = Tail::Broken(Ending::Reset);
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            (Tail::Broken(Ending::Stall), _) => return Poll::Pending,
-            (Tail::Broken(Ending::Reset), _) => (Outcome::Failed, Some(Err(reset()))),
-            (Tail::Broken(Ending::Close), _) => (Outcome::Failed, None),
-            (Tail::Broken(Ending::ErrorEvent), _) => {
-                (Outcome::Failed, Some(Ok(format!("data: {}\n\n", chat::ERROR).into())))
-            }
-            _ => (Outcome::Succeeded, Some(Ok("data: [DONE]\n\n".into()))),
-        };
+    }
+
+    fn end(&mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
             ticket.end(outcome);
         }
-        Poll::Ready(last)
     }
 }
 

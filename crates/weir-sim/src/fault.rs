@@ -4,16 +4,17 @@ use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode};
+use fastrand::Rng;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
-use crate::api;
+use crate::api::Format;
 
 type Bounds<T> = (Bound<T>, Bound<T>);
 
 /// A way to fail, and the calls that it strikes: all of them, unless narrowed.
 ///
 /// A fault in the middle of an answer comes after admission, so its call is charged. It counts
-/// chunks of content, after the opening one. On a plain chat it strikes half way through the JSON.
+/// chunks of content, after the opening one. On a plain call it strikes half way through the JSON.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -22,16 +23,39 @@ pub struct Fault {
     calls: Bounds<u64>,
     span: Bounds<Duration>,
     model: Option<String>,
+    share: Option<f64>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Effect {
     /// The call goes on as usual after the delay.
     Proceed,
-    Respond(Response<Bytes>),
+    Respond(Rejection),
     Disconnect,
     Hang,
     Interrupt(Interruption),
+}
+
+/// An error response, whose format is not known until a call gets it.
+#[derive(Clone, Debug)]
+pub(crate) struct Rejection {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Option<Bytes>,
+}
+
+impl Rejection {
+    pub(crate) fn response(self, format: Format) -> Response<Bytes> {
+        let kind = match self.status.as_u16() {
+            429 => "requests",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        let message = self.status.canonical_reason().unwrap_or("Failed");
+        let mut response = format.error(self.status, kind, message);
+        response.headers_mut().extend(self.headers);
+        response.map(|usual| self.body.unwrap_or(usual))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +80,7 @@ impl Fault {
             calls: (Bound::Unbounded, Bound::Unbounded),
             span: (Bound::Unbounded, Bound::Unbounded),
             model: None,
+            share: None,
         }
     }
 
@@ -63,16 +88,10 @@ impl Fault {
         Self::new(Effect::Interrupt(Interruption { chunks, ending }))
     }
 
-    /// Answers with this status and an error in OpenAI's format, and charges nothing.
+    /// Answers with this status and an error in the call's format, and charges nothing.
     pub fn status(status: u16) -> Self {
         let status = StatusCode::from_u16(status).expect("a status has three digits");
-        let (kind, code) = match status.as_u16() {
-            429 => ("requests", Some("rate_limit_exceeded")),
-            500.. => ("server_error", None),
-            _ => ("invalid_request_error", None),
-        };
-        let message = status.canonical_reason().unwrap_or("Failed");
-        Self::new(Effect::Respond(api::error(status, kind, code, message)))
+        Self::new(Effect::Respond(Rejection { status, headers: HeaderMap::new(), body: None }))
     }
 
     /// Fails with a transport error after reading the request.
@@ -95,7 +114,7 @@ impl Fault {
         Self::interrupt(chunks, Ending::Reset)
     }
 
-    /// Ends the body cleanly, but with no `[DONE]`.
+    /// Ends the body cleanly, but with no `[DONE]` or other last event.
     pub fn close_after(chunks: u64) -> Self {
         Self::interrupt(chunks, Ending::Close)
     }
@@ -105,7 +124,7 @@ impl Fault {
         Self::interrupt(chunks, Ending::Stall)
     }
 
-    /// Sends an error event and ends. A plain chat gets the error as the body of its 200.
+    /// Sends an error event and ends. A plain call gets the error as the body of its 200.
     pub fn error_event_after(chunks: u64) -> Self {
         Self::interrupt(chunks, Ending::ErrorEvent)
     }
@@ -113,19 +132,19 @@ impl Fault {
     /// Sets a header on the response of [`Fault::status`].
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
         let value = HeaderValue::from_str(value).expect("a valid header value");
-        self.response().headers_mut().insert(name, value);
+        self.rejection().headers.insert(name, value);
         self
     }
 
     /// Replaces the body of the response of [`Fault::status`].
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
-        *self.response().body_mut() = body.into();
+        self.rejection().body = Some(body.into());
         self
     }
 
-    fn response(&mut self) -> &mut Response<Bytes> {
+    fn rejection(&mut self) -> &mut Rejection {
         match &mut self.effect {
-            Effect::Respond(response) => response,
+            Effect::Respond(rejection) => rejection,
             other => panic!("only Fault::status has headers and a body, not {other:?}"),
         }
     }
@@ -150,9 +169,17 @@ impl Fault {
         Self { model: Some(model.to_owned()), ..self }
     }
 
-    pub(crate) fn strikes(&self, number: u64, now: Duration, model: &str) -> bool {
+    /// Strikes only this share of the calls that it otherwise would, at random. The
+    /// [seed](crate::Builder::seed) decides which.
+    pub fn share(self, share: f64) -> Self {
+        assert!((0.0..=1.0).contains(&share), "a share is between 0 and 1, not {share}");
+        Self { share: Some(share), ..self }
+    }
+
+    pub(crate) fn strikes(&self, number: u64, now: Duration, model: &str, rng: &mut Rng) -> bool {
         self.calls.contains(&number)
             && self.span.contains(&now)
             && self.model.as_ref().is_none_or(|only| only == model)
+            && self.share.is_none_or(|share| rng.f64() < share)
     }
 }

@@ -75,10 +75,18 @@ pub struct Stats {
     pub open: u64,
     /// The most calls that were open at once.
     pub peak_open: u64,
+    /// Calls that wait for a [slot](crate::Builder::slots) now.
+    pub queued: u64,
+    /// The most calls that waited for a slot at once.
+    pub peak_queued: u64,
     /// Tokens charged to quotas. A call's output is added when it ends.
     pub charged: Tokens,
     /// The sum of the usage that responses stated.
     pub reported: Tokens,
+    /// The input tokens of the calls that were admitted, cached or not.
+    pub input: u64,
+    /// Those of the input tokens that were found in the prompt cache.
+    pub cached: u64,
 }
 
 /// One call, as the provider saw it.
@@ -88,6 +96,8 @@ pub struct Record {
     pub model: Arc<str>,
     /// When it arrived, after the network delay.
     pub arrived: Duration,
+    /// When it got a slot and was admitted, if it was.
+    pub started: Option<Duration>,
     /// When it ended.
     pub ended: Option<Duration>,
     /// How it ended.
@@ -119,6 +129,16 @@ impl Timeline {
     pub fn used(&self, unit: Unit, span: Range<Duration>) -> u64 {
         let succeeded = self.calls.iter().filter(|call| call.outcome == Outcome::Succeeded);
         succeeded.filter_map(|call| call.bill.as_ref()).map(|bill| bill.within(unit, &span)).sum()
+    }
+
+    /// The time that calls held slots within `span`, added up. One that has not ended holds its
+    /// slot to the end of the span.
+    pub fn busy(&self, span: Range<Duration>) -> Duration {
+        let held = |call: &Record| {
+            let until = call.ended.map_or(span.end, |ended| ended.min(span.end));
+            Some(until.saturating_sub(call.started?.max(span.start)))
+        };
+        self.calls.iter().filter_map(held).sum()
     }
 
     /// What was charged within `span` to the unseen client.

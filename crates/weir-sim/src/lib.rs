@@ -1,4 +1,5 @@
-//! A simulated AI provider that speaks OpenAI's format, enforces quotas and fails on a script.
+//! A simulated AI provider that speaks OpenAI's and Anthropic's formats, enforces quotas, and
+//! answers and fails on a script.
 //!
 //! [`Sim`] is a tower service that keeps tokio's time, so it runs under a paused clock as well as
 //! on a socket ([`Sim::serve`]). It shares no code with the limiter that it judges.
@@ -21,8 +22,9 @@
 //!
 //! # What it serves
 //!
-//! Any path that ends in `/chat/completions`, `/embeddings` or `/models`. Calls are numbered from
-//! 1 as they arrive. The number is in `x-request-id`, and is the first word of a chat's answer.
+//! Any path that ends in `/chat/completions`, `/responses`, `/messages`, `/embeddings` or
+//! `/models`. Calls are numbered from 1 as they arrive. The number is in `x-request-id`, and is the
+//! first word of an answer, unless a [`Reply`] gives its words.
 //!
 //! A token is a word or a punctuation mark ([`count_tokens`]), and a stream sends one in each
 //! chunk. A request can state its true sizes instead, in the headers `x-sim-input-tokens` and
@@ -33,11 +35,15 @@ mod body;
 mod builder;
 mod fault;
 mod history;
+mod prompt_cache;
 mod quota;
+mod reply;
 mod server;
 mod service;
+mod slots;
 mod state;
 mod text;
+mod ticket;
 mod workload;
 
 pub use api::embeddings::embedding;
@@ -46,7 +52,11 @@ pub use builder::Builder;
 pub use fault::Fault;
 pub use history::{History, Outcome, Record, Stats, Timeline, Tokens};
 pub use quota::{Algorithm, Charge, Limit, Unit};
+pub use reply::Reply;
 pub use server::Server;
 pub use service::Sim;
 pub use text::{count_tokens, prose};
-pub use workload::{Chat, Embed, Job, Jobs, MODEL, Row, TraceError, Workload, read_trace};
+pub use workload::{
+    BlockRow, Chat, Embed, Job, Jobs, MODEL, Row, TraceError, Workload, read_block_trace,
+    read_trace,
+};

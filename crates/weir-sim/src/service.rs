@@ -12,11 +12,11 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
-use crate::api::{self, Task, Work, chat, limits};
-use crate::body::{self, Stream};
+use crate::api::{self, Asked, Form, Format, Task, Work, embeddings, limits};
+use crate::body::{self, Generation, Stream};
 use crate::fault::{Effect, Ending, Interruption};
-use crate::quota::Bill;
-use crate::state::{Shared, Ticket};
+use crate::state::{Arrival, Shared};
+use crate::ticket::{Admitted, Ticket};
 use crate::{Builder, Fault, Outcome, SimBody, Stats, Timeline};
 
 /// A simulated provider. Its clones share quotas, script and statistics.
@@ -50,6 +50,11 @@ impl Sim {
         self.shared.state.lock().faults.clear();
     }
 
+    /// Changes the number of [slots](Builder::slots). Calls that have one keep it to their end.
+    pub fn set_slots(&self, slots: u64) {
+        self.shared.state.lock().slots.resize(slots);
+    }
+
     /// The time since the simulator was built.
     pub fn elapsed(&self) -> Duration {
         self.shared.now()
@@ -57,7 +62,8 @@ impl Sim {
 
     /// The totals so far.
     pub fn stats(&self) -> Stats {
-        self.shared.state.lock().stats
+        let state = self.shared.state.lock();
+        Stats { queued: state.slots.waiting(), ..state.stats }
     }
 
     /// When each call came and went, and what was charged over time.
@@ -117,9 +123,10 @@ async fn wait_until(deadline: Instant) {
 }
 
 async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Response<SimBody>> {
-    let (model, task) = api::read(&request, shared.settings.output_tokens);
-    let (mut ticket, fault) = shared.arrive(&model, request);
-    let number = ticket.number;
+    let Asked { model, format, task } = api::read(&request, &shared.settings);
+    let model = Arc::from(model);
+    let Arrival { number, fault } = shared.arrive(&model, request);
+    let mut ticket = Ticket::new(shared, number, model);
 
     let (effect, delay) = fault.map_or((Effect::Proceed, Duration::ZERO), |f| (f.effect, f.delay));
     if !delay.is_zero() {
@@ -135,9 +142,10 @@ async fn handle(shared: Arc<Shared>, request: Request<Bytes>) -> io::Result<Resp
             ticket.open();
             std::future::pending().await
         }
-        (Effect::Respond(response), _) | (_, Task::Respond(response)) => finish(ticket, response),
-        (Effect::Interrupt(cut), Task::Work(work)) => admit(ticket, work, Some(cut)).await,
-        (Effect::Proceed, Task::Work(work)) => admit(ticket, work, None).await,
+        (Effect::Respond(rejection), _) => finish(ticket, rejection.response(format)),
+        (_, Task::Respond(response)) => finish(ticket, response),
+        (Effect::Interrupt(cut), Task::Work(work)) => admit(ticket, format, work, Some(cut)).await,
+        (Effect::Proceed, Task::Work(work)) => admit(ticket, format, work, None).await,
     };
     response.headers_mut().insert("x-request-id", number.into());
     Ok(response)
@@ -152,55 +160,79 @@ fn finish(ticket: Ticket, response: Response<Bytes>) -> Response<SimBody> {
     response.map(SimBody::whole)
 }
 
-async fn admit(mut ticket: Ticket, mut work: Work, cut: Option<Interruption>) -> Response<SimBody> {
+async fn admit(
+    mut ticket: Ticket,
+    format: Format,
+    work: Work,
+    cut: Option<Interruption>,
+) -> Response<SimBody> {
     let shared = ticket.shared.clone();
-    if let Some(cut) = cut {
-        work.size.output = work.size.output.min(cut.chunks);
-    }
-    let (admitted, readings) = ticket.admit(work.size, work.cap);
+    ticket.take_slot().await;
+    let decision = ticket.admit(&work, cut.map(|cut| cut.chunks));
     let date = || -> SystemTime { shared.epoch + shared.now() };
     let admitted_on = date();
-    let mut response = match admitted {
-        Ok(bill) => answer(ticket, work, bill, cut.map(|cut| cut.ending)).await,
+    let mut response = match decision.verdict {
+        Ok(admitted) => answer(ticket, format, work, admitted, cut.map(|cut| cut.ending)).await,
         Err(shortfall) => {
-            let refusal = limits::refusal(&shared.settings, &ticket.model, &shortfall);
+            let refusal = limits::refusal(&shared.settings, format, &ticket.model, &shortfall);
             finish(ticket, refusal)
         }
     };
-    limits::describe(&readings, admitted_on, response.headers_mut());
+    let headers = response.headers_mut();
+    limits::describe(&shared.settings, format, &decision.readings, admitted_on, headers);
     // A reset that is given as a date can only be read against this clock, which may be paused.
-    if limits::resets_are_dates(&readings) {
-        response.headers_mut().insert(DATE, api::header(httpdate::fmt_http_date(date())));
+    if limits::resets_are_dates(format, &decision.readings) {
+        headers.insert(DATE, api::header(httpdate::fmt_http_date(date())));
     }
     response
 }
 
 async fn answer(
     mut ticket: Ticket,
+    format: Format,
     work: Work,
-    bill: Bill,
+    Admitted { answer, bill }: Admitted,
     ending: Option<Ending>,
 ) -> Response<SimBody> {
     ticket.open();
-    let start = ticket.shared.start;
-    if let api::Form::Stream { usage } = work.form {
-        wait_until(start + bill.time_of(0)).await;
-        let chunks = chat::Answer::new(ticket.number, &ticket.model, &work);
-        let mut response = Response::new(Stream::new(ticket, bill, chunks, usage, ending).into());
+    let shared = ticket.shared.clone();
+    let opens = shared.start + bill.admitted + shared.in_batch(bill.time_of(0) - bill.admitted);
+    if let Form::Stream { usage } = work.form {
+        wait_until(opens).await;
+        let generation = Generation::new(format, answer, usage, opens);
+        let mut response = Response::new(Stream::new(ticket, generation, ending).into());
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
         return response;
     }
-    wait_until(start + bill.time_of(work.size.output)).await;
-    let json = work.render(ticket.number, &ticket.model);
+    generate(&shared, opens, answer.size.output).await;
+    let json = match &work.form {
+        Form::Embeddings(data) => embeddings::render(&ticket.model, data, answer.size.input),
+        Form::Plain | Form::Stream { .. } => format.whole(&answer),
+    };
     match ending {
         None => {
-            ticket.report(work.size);
+            ticket.report(answer.size);
             finish(ticket, api::json(json))
         }
         Some(Ending::ErrorEvent) => {
             ticket.end(Outcome::Failed);
-            api::json(chat::ERROR.to_owned()).map(SimBody::whole)
+            api::json(format.error_document()).map(SimBody::whole)
         }
         Some(ending) => api::json(json).map(|json| Stream::half_of(ticket, &json, ending).into()),
     }
+}
+
+/// Waits for as long as a stream of `tokens` would take, if it opened at `opens`.
+async fn generate(shared: &Shared, opens: Instant, tokens: u64) {
+    let per_token = shared.settings.per_token;
+    if shared.settings.batch_slowdown == 0.0 {
+        return wait_until(opens + per_token * tokens as u32).await;
+    }
+    // The batch may change between any two tokens.
+    let mut due = opens;
+    for _ in 0..tokens {
+        wait_until(due).await;
+        due += shared.in_batch(per_token);
+    }
+    wait_until(due).await;
 }

@@ -14,6 +14,40 @@ pub fn count_tokens(text: &str) -> u64 {
     (words.sum::<usize>() + marks.count()) as u64
 }
 
+/// Cuts text into the pieces that a stream sends: a word or a mark, with the space before it.
+///
+/// There are as many as [`count_tokens`] counts, unless the text is blank or a long word's bytes
+/// do not divide at a character.
+pub(crate) fn split_tokens(text: &str) -> Vec<String> {
+    let mut tokens = Vec::<String>::new();
+    let mut space = String::new();
+    // The bytes of the word in the last token, or zero if no word is going on.
+    let mut word = 0;
+    for c in text.chars() {
+        if c.is_whitespace() {
+            space.push(c);
+            word = 0;
+            continue;
+        }
+        let continues = c.is_alphanumeric() && word > 0 && word + c.len_utf8() <= 8;
+        match tokens.last_mut() {
+            Some(last) if continues => last.push(c),
+            _ => {
+                tokens.push(format!("{}{c}", std::mem::take(&mut space)));
+                word = 0;
+            }
+        }
+        if c.is_alphanumeric() {
+            word += c.len_utf8();
+        }
+    }
+    match tokens.last_mut() {
+        Some(last) => last.push_str(&space),
+        None => tokens.push(space),
+    }
+    tokens
+}
+
 /// English text that [`count_tokens`] counts as exactly `tokens`.
 pub fn prose(tokens: u64) -> String {
     let mut text = String::new();
@@ -35,6 +69,15 @@ mod tests {
         assert_eq!(count_tokens("Hello,  world!"), 4);
         assert_eq!(count_tokens("incomprehensibility"), 3);
         assert_eq!(count_tokens(" \n"), 0);
+    }
+
+    #[test]
+    fn split_text_joins_to_what_it_was() {
+        for text in [" Hello,  world!\n", "incomprehensibility", r#"{"city":"Tromsø"}"#] {
+            let tokens = split_tokens(text);
+            assert_eq!(tokens.concat(), text);
+            assert_eq!(tokens.len() as u64, count_tokens(text), "{tokens:?}");
+        }
     }
 
     #[test]

@@ -1,118 +1,111 @@
-//! Chat completions, plain and streamed.
+//! OpenAI's chat completions, plain and streamed.
+//!
+//! The JSON is written as text, since benchmarks stream millions of these chunks.
 
-use bytes::Bytes;
-use http::HeaderMap;
+use std::collections::VecDeque;
+
+use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Fields, Form, INPUT_HEADER, OUTPUT_HEADER, Work};
-use crate::{Tokens, count_tokens};
+use super::answer::{Answer, Block, Stop};
+use super::wire::Event;
+use crate::Tokens;
 
-pub(crate) const ERROR: &str = r#"{"error":{"message":"The server had an error while processing your request.","type":"server_error","param":null,"code":null}}"#;
+pub(super) const SERVER_ERROR: &str = r#"{"error":{"message":"The server had an error while processing your request.","type":"server_error","param":null,"code":null}}"#;
 
-/// Bounds the memory that one answer can take.
-const LONGEST_OUTPUT: u64 = 1_000_000;
-
-const WORDS: [&str; 8] = [" and", " the", " water", " runs", " over", " a", " little", " weir"];
-
-pub(super) fn read(
-    fields: &Fields<'_>,
-    headers: &HeaderMap,
-    default_output: u64,
-) -> Result<Work, String> {
-    let messages = fields.messages.ok_or("Missing required parameter: 'messages'.")?;
-    let input = match stated(headers, INPUT_HEADER)? {
-        Some(tokens) => tokens,
-        None => count_messages(messages.get()).ok_or("'messages' must be an array.")?,
-    };
-    let cap = fields.max_completion_tokens.or(fields.max_tokens).map(u64::from);
-    let wanted = stated(headers, OUTPUT_HEADER)?.unwrap_or(default_output).min(LONGEST_OUTPUT);
-    let usage = fields.stream_options.as_ref().is_some_and(|it| it["include_usage"] == true);
-    let form = if fields.stream == Some(true) { Form::Stream { usage } } else { Form::Plain };
-    Ok(Work { size: Tokens { input, output: wanted.min(cap.unwrap_or(wanted)) }, cap, form })
+pub(super) fn error(status: StatusCode, kind: &str, message: &str) -> String {
+    let code = json!((status == StatusCode::TOO_MANY_REQUESTS).then_some("rate_limit_exceeded"));
+    let message = json!(message);
+    format!(r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":{code}}}}}"#)
 }
 
-fn stated(headers: &HeaderMap, name: &str) -> Result<Option<u64>, String> {
-    let Some(value) = headers.get(name) else { return Ok(None) };
-    match value.to_str().map(str::parse::<u32>) {
-        Ok(Ok(tokens)) => Ok(Some(tokens.into())),
-        _ => Err(format!("The header {name} must be a number of tokens.")),
-    }
-}
-
-fn count_messages(messages: &str) -> Option<u64> {
-    // What OpenAI charges for a large square image.
-    const MEDIA: u64 = 765;
-    let count = |message: &Value| match &message["content"] {
-        Value::String(text) => count_tokens(text),
-        Value::Array(parts) => {
-            parts.iter().map(|part| part["text"].as_str().map_or(MEDIA, count_tokens)).sum()
+pub(super) fn whole(answer: &Answer) -> String {
+    let mut text = String::new();
+    let mut tool_calls = Vec::new();
+    for block in answer.blocks() {
+        match block.tool {
+            Some(_) => tool_calls.push(tool_call(answer, &block, &answer.text_of(&block))),
+            None => text += &answer.text_of(&block),
         }
-        _ => 0,
+    }
+    let content = if tool_calls.is_empty() {
+        format!(r#""content":{}"#, json!(text))
+    } else {
+        let text = json!((!text.is_empty()).then_some(text));
+        format!(r#""content":{text},"tool_calls":{}"#, json!(tool_calls))
     };
-    Some(serde_json::from_str::<Vec<Value>>(messages).ok()?.iter().map(count).sum())
+    let message = format!(r#""message":{{"role":"assistant",{content}}}"#);
+    let choice = format!(r#"{{"index":0,{message},"finish_reason":{}}}"#, finish_reason(answer));
+    document(answer, "chat.completion", &format!(r#""choices":[{choice}],{}"#, usage(answer)))
 }
 
-/// One answer. Its first token is the number of its call.
-pub(crate) struct Answer {
-    pub(crate) size: Tokens,
-    number: u64,
-    /// The fields that open every chunk.
-    head: String,
-    finish_reason: &'static str,
+pub(super) fn opening(answer: &Answer) -> Event {
+    delta(answer, r#""role":"assistant","content":"""#, "null")
 }
 
-impl Answer {
-    pub(crate) fn new(number: u64, model: &str, work: &Work) -> Self {
-        let head = format!(r#""id":"chatcmpl-{number}","created":0,"model":{}"#, json!(model));
-        let finish_reason = if work.cap == Some(work.size.output) { "length" } else { "stop" };
-        Self { size: work.size, number, head, finish_reason }
+pub(super) fn token(answer: &Answer, index: u64) -> Event {
+    let token = answer.token(index);
+    if token.block.tool.is_none() {
+        return delta(answer, &format!(r#""content":{}"#, json!(token.text)), "null");
     }
+    let mut call = if token.opens_block {
+        tool_call(answer, &token.block, &token.text)
+    } else {
+        json!({ "function": { "arguments": token.text } })
+    };
+    let earlier = &answer.blocks()[..token.block.index];
+    call["index"] = earlier.iter().filter(|block| block.tool.is_some()).count().into();
+    delta(answer, &format!(r#""tool_calls":[{call}]"#), "null")
+}
 
-    pub(super) fn whole(&self) -> String {
-        let Self { head, finish_reason, .. } = self;
-        let mut text = if self.size.output > 0 { self.number.to_string() } else { String::new() };
-        text.extend((1..self.size.output).map(word));
-        let message = format!(r#""message":{{"role":"assistant","content":"{text}"}}"#);
-        let choice = format!(r#"{{"index":0,{message},"finish_reason":"{finish_reason}"}}"#);
-        let usage = self.usage_field();
-        format!(r#"{{{head},"object":"chat.completion","choices":[{choice}],{usage}}}"#)
+pub(super) fn closing(answer: &Answer, with_usage: bool, events: &mut VecDeque<Event>) {
+    events.push_back(delta(answer, "", finish_reason(answer)));
+    if with_usage {
+        let fields = format!(r#""choices":[],{}"#, usage(answer));
+        events.push_back(chunk(answer, &fields).stating_usage());
     }
+    events.push_back(Event::data("[DONE]"));
+}
 
-    pub(crate) fn opening(&self) -> Bytes {
-        self.delta(r#""role":"assistant","content":"""#, "null")
-    }
+fn tool_call(answer: &Answer, block: &Block<'_>, arguments: &str) -> Value {
+    json!({
+        "id": answer.id_of("call", block),
+        "type": "function",
+        "function": { "name": block.tool, "arguments": arguments },
+    })
+}
 
-    pub(crate) fn token(&self, index: u64) -> Bytes {
-        let text = if index == 0 { &self.number.to_string() } else { word(index) };
-        self.delta(&format!(r#""content":"{text}""#), "null")
-    }
-
-    pub(crate) fn finish(&self) -> Bytes {
-        self.delta("", &format!(r#""{}""#, self.finish_reason))
-    }
-
-    pub(crate) fn usage(&self) -> Bytes {
-        self.event(&format!(r#""choices":[],{}"#, self.usage_field()))
-    }
-
-    fn delta(&self, delta: &str, finish_reason: &str) -> Bytes {
-        let choice =
-            format!(r#"{{"index":0,"delta":{{{delta}}},"finish_reason":{finish_reason}}}"#);
-        self.event(&format!(r#""choices":[{choice}],"usage":null"#))
-    }
-
-    fn event(&self, fields: &str) -> Bytes {
-        format!("data: {{{},\"object\":\"chat.completion.chunk\",{fields}}}\n\n", self.head).into()
-    }
-
-    fn usage_field(&self) -> String {
-        let (Tokens { input, output }, total) = (self.size, self.size.total());
-        format!(
-            r#""usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}"#
-        )
+/// As JSON, with its quotes.
+fn finish_reason(answer: &Answer) -> &'static str {
+    match answer.stop() {
+        Stop::Finished => r#""stop""#,
+        Stop::Cap => r#""length""#,
+        Stop::ToolCall => r#""tool_calls""#,
     }
 }
 
-fn word(index: u64) -> &'static str {
-    WORDS[(index as usize - 1) % WORDS.len()]
+fn delta(answer: &Answer, delta: &str, finish_reason: &str) -> Event {
+    let choice = format!(r#"{{"index":0,"delta":{{{delta}}},"finish_reason":{finish_reason}}}"#);
+    chunk(answer, &format!(r#""choices":[{choice}],"usage":null"#))
+}
+
+fn chunk(answer: &Answer, fields: &str) -> Event {
+    Event::data(&document(answer, "chat.completion.chunk", fields))
+}
+
+fn document(answer: &Answer, object: &str, fields: &str) -> String {
+    let Answer { number, quoted_model: model, .. } = answer;
+    format!(
+        r#"{{"id":"chatcmpl-{number}","created":0,"model":{model},"object":"{object}",{fields}}}"#
+    )
+}
+
+fn usage(answer: &Answer) -> String {
+    let Tokens { input, output } = answer.size;
+    let total = answer.size.total();
+    let details = |cached| format!(r#","prompt_tokens_details":{{"cached_tokens":{cached}}}"#);
+    let details = answer.cached.map(details).unwrap_or_default();
+    format!(
+        r#""usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}{details}}}"#
+    )
 }

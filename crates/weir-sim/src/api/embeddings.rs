@@ -5,8 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Fields, Form, Work};
-use crate::{Tokens, count_tokens};
+use crate::count_tokens;
 
 const DIMENSIONS: u16 = 8;
 const MOST_INPUTS: usize = 2048;
@@ -26,8 +25,18 @@ fn vector(text: &str, dimensions: u16) -> Vec<f32> {
     (0..dimensions).map(|_| f32::from(rng.i16(-1024..=1024)) / 1024.0).collect()
 }
 
-pub(super) fn read(fields: &Fields<'_>) -> Result<Work, String> {
-    let inputs = match fields.input.as_ref().ok_or("Missing required parameter: 'input'.")? {
+/// The answer to one call.
+pub(super) struct Vectors {
+    pub(super) data: Vec<Value>,
+    pub(super) tokens: u64,
+}
+
+pub(super) fn embed(
+    input: &Value,
+    dimensions: Option<u16>,
+    encoding: Option<&str>,
+) -> Result<Vectors, String> {
+    let inputs = match input {
         Value::Array(items) if !items.first().is_some_and(Value::is_number) => items,
         single => std::slice::from_ref(single),
     };
@@ -47,14 +56,14 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Work, String> {
             return Err(format!("'input[{index}]' must have from 1 to {LONGEST_INPUT} tokens."));
         }
         total += tokens;
-        let vector = vector(text, fields.dimensions.unwrap_or(DIMENSIONS));
-        let embedding = encode(&vector, fields.encoding_format.as_deref())?;
+        let vector = vector(text, dimensions.unwrap_or(DIMENSIONS));
+        let embedding = encode(&vector, encoding)?;
         data.push(json!({ "object": "embedding", "index": index, "embedding": embedding }));
     }
     if total > MOST_TOKENS {
         return Err(format!("Requested {total} tokens, max {MOST_TOKENS} tokens per request."));
     }
-    Ok(Work { size: Tokens { input: total, output: 0 }, cap: None, form: Form::Embeddings(data) })
+    Ok(Vectors { data, tokens: total })
 }
 
 fn encode(vector: &[f32], format: Option<&str>) -> Result<Value, &'static str> {
@@ -68,7 +77,7 @@ fn encode(vector: &[f32], format: Option<&str>) -> Result<Value, &'static str> {
     }
 }
 
-pub(super) fn render(model: &str, data: &[Value], tokens: u64) -> String {
+pub(crate) fn render(model: &str, data: &[Value], tokens: u64) -> String {
     let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
     json!({ "object": "list", "data": data, "model": model, "usage": usage }).to_string()
 }

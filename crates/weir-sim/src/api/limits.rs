@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
 
-use super::{error, header};
+use super::format::Format;
+use super::wire::header;
 use crate::quota::{Reading, Shortfall};
 use crate::{Builder, Unit};
 
@@ -23,13 +24,22 @@ macro_rules! names {
     };
 }
 
-/// OpenAI has no names for input and output quotas, so those are described in Anthropic's way.
-pub(crate) fn resets_are_dates(readings: &[Reading]) -> bool {
-    readings.iter().any(|it| matches!(it.unit, Unit::InputTokens | Unit::OutputTokens))
+/// Whether the headers are Anthropic's. OpenAI has no names for input and output quotas, so those
+/// are described in Anthropic's way in every API.
+pub(crate) fn resets_are_dates(format: Format, readings: &[Reading]) -> bool {
+    readings.iter().any(|reading| {
+        format == Format::Messages || matches!(reading.unit, Unit::InputTokens | Unit::OutputTokens)
+    })
 }
 
-pub(crate) fn describe(readings: &[Reading], read_on: SystemTime, headers: &mut HeaderMap) {
-    let anthropic = resets_are_dates(readings);
+pub(crate) fn describe(
+    settings: &Builder,
+    format: Format,
+    readings: &[Reading],
+    read_on: SystemTime,
+    headers: &mut HeaderMap,
+) {
+    let anthropic = resets_are_dates(format, readings);
     // Backwards, so that the first limit of a unit replaces the others.
     for reading in readings.iter().rev() {
         let [limit, remaining, reset] = match (reading.unit, anthropic) {
@@ -50,6 +60,10 @@ pub(crate) fn describe(readings: &[Reading], read_on: SystemTime, headers: &mut 
         } else {
             duration(reading.until_full)
         };
+        if settings.remaining_only {
+            headers.insert(remaining, left.into());
+            continue;
+        }
         headers.insert(limit, reading.limit.into());
         headers.insert(remaining, left.into());
         headers.insert(reset, header(full));
@@ -57,7 +71,12 @@ pub(crate) fn describe(readings: &[Reading], read_on: SystemTime, headers: &mut 
 }
 
 /// The message gives away no more than the headers do.
-pub(crate) fn refusal(settings: &Builder, model: &str, shortfall: &Shortfall) -> Response<Bytes> {
+pub(crate) fn refusal(
+    settings: &Builder,
+    format: Format,
+    model: &str,
+    shortfall: &Shortfall,
+) -> Response<Bytes> {
     let Shortfall { reading: Reading { unit, limit, window, used, .. }, requested, wait } =
         shortfall;
     let (kind, letter) = if *unit == Unit::Requests { ("requests", 'R') } else { ("tokens", 'T') };
@@ -70,7 +89,7 @@ pub(crate) fn refusal(settings: &Builder, model: &str, shortfall: &Shortfall) ->
         None => format!(
             "Request too large for {model} on {quota}: Limit {limit}, Requested {requested}."
         ),
-        Some(_) if settings.quota_headers => format!(
+        Some(_) if settings.quota_headers && !settings.remaining_only => format!(
             "Rate limit reached for {model} on {quota}: Limit {limit}, Used {used}, Requested {requested}."
         ),
         Some(_) => format!("Rate limit reached for {model}."),
@@ -79,8 +98,7 @@ pub(crate) fn refusal(settings: &Builder, model: &str, shortfall: &Shortfall) ->
     if let Some(wait) = hint {
         message += &format!(" Please try again in {}.", duration(wait));
     }
-    let mut response =
-        error(StatusCode::TOO_MANY_REQUESTS, kind, Some("rate_limit_exceeded"), &message);
+    let mut response = format.error(StatusCode::TOO_MANY_REQUESTS, kind, &message);
     if let Some(wait) = hint {
         response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
     }

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::bill::{Bill, Demand, Settlement};
 use super::meter::Meter;
 use super::unseen::Unseen;
-use super::{Bill, Limit, MINUTE, Unit};
+use super::{Limit, MINUTE, Unit};
 use crate::{Builder, History, Tokens};
 
 #[derive(Debug)]
@@ -104,7 +105,13 @@ impl Ledger {
     pub(crate) fn advance(&mut self, settings: &Builder, now: Duration) {
         while let Some(client) = self.unseen.as_mut().filter(|client| client.next <= now) {
             let arrives = client.next;
-            let bill = Bill::new(settings, arrives, client.call(), None);
+            // It reserves nothing under a burndown rate, so its bill can be settled beforehand.
+            let cap = settings.burndown.map(|_| 0);
+            let demand = Demand { size: client.call(), cached: 0, cap };
+            let mut bill = Bill::new(settings, arrives, demand);
+            if let Some(rate) = settings.burndown {
+                bill.settle(rate);
+            }
             self.collect(arrives);
             self.open(bill);
             if settings.history >= History::Timeline {
@@ -128,6 +135,15 @@ impl Ledger {
         if let Some((_, paid)) = self.running.remove(&id) {
             self.charge(now, 0, Tokens { input: 0, output: bill.later - paid });
         }
+    }
+
+    /// Gives back, or adds to, what a call reserved when it was `admitted`.
+    pub(crate) fn settle(&mut self, admitted: Duration, settlement: Settlement, now: Duration) {
+        let refund = Tokens { input: 0, output: settlement.refund };
+        for account in &mut self.accounts {
+            account.meter.refund(account.limit.unit.of(0, refund), admitted);
+        }
+        self.charge(now, 0, Tokens { input: 0, output: settlement.extra });
     }
 
     pub(crate) fn readings(&self) -> Vec<Reading> {

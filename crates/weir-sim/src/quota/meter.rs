@@ -75,6 +75,32 @@ impl Meter {
         }
     }
 
+    /// Takes back part of what was charged `at` an earlier time, if a window still counts it.
+    pub(super) fn refund(&mut self, amount: u64, at: Duration) {
+        let expires = at + self.window;
+        match &mut self.count {
+            Count::Bucket { missing } => {
+                *missing = missing.saturating_sub(u128::from(amount) * self.window.as_nanos());
+            }
+            Count::Sliding { charges, sum } => {
+                // Charges of the same moment expire together, so it matters not which one shrinks.
+                let first = charges.partition_point(|(ends, _)| *ends < expires);
+                let mut left = amount;
+                for (ends, charge) in charges.range_mut(first..) {
+                    if *ends > expires {
+                        break;
+                    }
+                    let taken = left.min(*charge);
+                    *charge -= taken;
+                    *sum -= taken;
+                    left -= taken;
+                }
+            }
+            Count::Fixed { ends, sum } if expires >= *ends => *sum -= amount,
+            Count::Fixed { .. } => {}
+        }
+    }
+
     pub(super) fn used(&self) -> u64 {
         match &self.count {
             Count::Bucket { missing } => missing.div_ceil(self.window.as_nanos()) as u64,

@@ -7,7 +7,7 @@ mod unseen;
 
 use std::time::Duration;
 
-pub(crate) use bill::Bill;
+pub(crate) use bill::{Bill, Demand};
 pub(crate) use ledger::{Ledger, Reading, Shortfall};
 
 use crate::Tokens;

@@ -20,7 +20,7 @@ impl Unseen {
     pub(super) fn new(settings: &Builder, limits: &[&Limit], rng: Rng) -> Option<Self> {
         let cost = match settings.charge {
             Charge::InputOnly => Tokens { output: 0, ..MEAN },
-            _ => MEAN,
+            _ => Tokens { output: MEAN.output * settings.burndown.unwrap_or(1), ..MEAN },
         };
         let gap_at_limit = |limit: &&Limit| {
             limit.window.as_secs_f64() * limit.unit.of(1, cost) as f64 / limit.amount as f64

@@ -1,5 +1,6 @@
 //! Requests to send: single ones, and endless ones from a trace.
 
+mod blocks;
 mod request;
 mod trace;
 
@@ -12,6 +13,7 @@ use fastrand::Rng;
 use http::{Request, Uri};
 use http_body_util::Full;
 
+pub use blocks::{BlockRow, read_block_trace};
 pub use request::{Chat, Embed, MODEL};
 pub use trace::{Row, TraceError, read_trace};
 

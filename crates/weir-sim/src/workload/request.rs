@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use http_body_util::Full;
 use serde_json::{Value, json};
 
-use crate::api::{INPUT_HEADER, OUTPUT_HEADER};
+use crate::api::{Format, INPUT_HEADER, OUTPUT_HEADER};
 use crate::prose;
 
 /// The model that requests name unless told otherwise. The simulator serves any.
@@ -14,6 +14,9 @@ pub const MODEL: &str = "sim";
 
 /// A name that is reserved, so that a request which reaches a real client goes nowhere.
 const ORIGIN: &str = "http://sim.invalid";
+
+/// The cap of a Messages request that was given none, since that API requires one.
+const MESSAGES_CAP: u64 = 4096;
 
 pub(super) fn post(uri: Uri, body: Bytes) -> Request<Full<Bytes>> {
     let mut request = Request::new(Full::new(body));
@@ -24,77 +27,73 @@ pub(super) fn post(uri: Uri, body: Bytes) -> Request<Full<Bytes>> {
     request
 }
 
-macro_rules! builder {
-    ($(#[$doc:meta])* $name:ident, $path:literal) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug)]
-        #[must_use]
-        pub struct $name {
-            origin: String,
-            headers: HeaderMap,
-            body: Value,
+/// Writes the methods that every builder has. A builder has the fields `origin`, `headers` and
+/// `body`, and says where it goes with `path` and what it sends with `body`.
+macro_rules! common_methods {
+    () => {
+        /// Sends it to this origin, such as [`Server::url`](crate::Server::url).
+        pub fn to(self, origin: impl Into<String>) -> Self {
+            Self { origin: origin.into(), ..self }
         }
 
-        impl $name {
-            fn blank() -> Self {
-                let body = json!({ "model": MODEL });
-                Self { origin: ORIGIN.to_owned(), headers: HeaderMap::new(), body }
-            }
+        /// Names the model.
+        pub fn model(self, model: &str) -> Self {
+            self.field("model", model)
+        }
 
-            /// Sends it to this origin, such as [`Server::url`](crate::Server::url).
-            pub fn to(self, origin: impl Into<String>) -> Self {
-                Self { origin: origin.into(), ..self }
-            }
+        /// Sets any field of the body.
+        pub fn field(mut self, name: &str, value: impl Into<Value>) -> Self {
+            self.body[name] = value.into();
+            self
+        }
 
-            /// Names the model.
-            pub fn model(self, model: &str) -> Self {
-                self.field("model", model)
-            }
+        /// Sets a header. `authorization` is `Bearer sk-sim` unless set.
+        pub fn header(mut self, name: &'static str, value: &str) -> Self {
+            self.headers.insert(name, value.parse().expect("a valid header value"));
+            self
+        }
 
-            /// Sets any field of the body.
-            pub fn field(mut self, name: &str, value: impl Into<Value>) -> Self {
-                self.body[name] = value.into();
-                self
-            }
-
-            /// Sets a header. `authorization` is `Bearer sk-sim` unless set.
-            pub fn header(mut self, name: &'static str, value: &str) -> Self {
-                self.headers.insert(name, value.parse().expect("a valid header value"));
-                self
-            }
-
-            /// The JSON body alone.
-            pub fn body(&self) -> Bytes {
-                self.body.to_string().into()
-            }
-
-            /// The request.
-            pub fn request(&self) -> Request<Full<Bytes>> {
-                let uri = format!("{}{}", self.origin, $path).parse().expect("a valid origin");
-                let mut request = post(uri, self.body());
-                request.headers_mut().extend(self.headers.clone());
-                request
-            }
+        /// The request.
+        pub fn request(&self) -> Request<Full<Bytes>> {
+            let uri = format!("{}{}", self.origin, self.path()).parse().expect("a valid origin");
+            let mut request = post(uri, self.body());
+            request.headers_mut().extend(self.headers.clone());
+            request
         }
     };
 }
 
-builder!(
-    /// Builds a chat request.
-    Chat,
-    "/v1/chat/completions"
-);
+/// Builds a chat request.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Chat {
+    origin: String,
+    headers: HeaderMap,
+    /// In the format of chat completions, whichever API it is sent to.
+    body: Value,
+    format: Format,
+}
 
-builder!(
-    /// Builds an embeddings request.
-    Embed,
-    "/v1/embeddings"
-);
+/// Builds an embeddings request.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Embed {
+    origin: String,
+    headers: HeaderMap,
+    body: Value,
+}
 
 impl Chat {
+    common_methods!();
+
+    pub(super) fn empty() -> Self {
+        let body = json!({ "model": MODEL, "messages": [] });
+        Self { origin: ORIGIN.to_owned(), headers: HeaderMap::new(), body, format: Format::Chat }
+    }
+
     /// A chat with one message from the user.
     pub fn new(prompt: impl Into<String>) -> Self {
-        Self::blank().prompt(prompt.into())
+        Self::empty().prompt(prompt.into())
     }
 
     /// A chat of ordinary prose whose usage will be exactly these tokens.
@@ -104,6 +103,13 @@ impl Chat {
 
     pub(super) fn prompt(self, prompt: String) -> Self {
         self.field("messages", json!([{ "role": "user", "content": prompt }]))
+    }
+
+    /// Adds a message after those so far, as a conversation grows.
+    pub fn message(mut self, role: &str, text: impl Into<String>) -> Self {
+        let messages = self.body["messages"].as_array_mut().expect("`messages` is a list");
+        messages.push(json!({ "role": role, "content": text.into() }));
+        self
     }
 
     /// Makes the simulator count this many input tokens, whatever the text.
@@ -121,7 +127,7 @@ impl Chat {
         self.field("max_tokens", tokens)
     }
 
-    /// Asks for a stream, which will report no usage.
+    /// Asks for a stream, which as a chat completion will report no usage.
     pub fn stream(self) -> Self {
         self.field("stream", true)
     }
@@ -130,16 +136,65 @@ impl Chat {
     pub fn stream_with_usage(self) -> Self {
         self.stream().field("stream_options", json!({ "include_usage": true }))
     }
+
+    /// Sends it to OpenAI's `/v1/responses`, in that API's format.
+    pub fn responses_api(self) -> Self {
+        Self { format: Format::Responses, ..self }
+    }
+
+    /// Sends it to Anthropic's `/v1/messages`, in that API's format. The cap is 4,096 unless set.
+    pub fn messages_api(self) -> Self {
+        Self { format: Format::Messages, ..self }
+    }
+
+    /// The JSON body alone.
+    pub fn body(&self) -> Bytes {
+        if self.format == Format::Chat {
+            return self.body.to_string().into();
+        }
+        let mut fields = self.body.as_object().cloned().unwrap_or_default();
+        fields.remove("stream_options");
+        if self.format == Format::Messages {
+            fields.entry("max_tokens").or_insert(MESSAGES_CAP.into());
+        } else {
+            for (old, new) in [("messages", "input"), ("max_tokens", "max_output_tokens")] {
+                if let Some(value) = fields.remove(old) {
+                    fields.insert(new.to_owned(), value);
+                }
+            }
+        }
+        Value::from(fields).to_string().into()
+    }
+
+    fn path(&self) -> &'static str {
+        match self.format {
+            Format::Chat => "/v1/chat/completions",
+            Format::Responses => "/v1/responses",
+            Format::Messages => "/v1/messages",
+        }
+    }
 }
 
 impl Embed {
+    common_methods!();
+
     /// Embeds a string, a `Vec` or array of strings, or token ids.
     pub fn new(input: impl Into<Value>) -> Self {
-        Self::blank().field("input", input)
+        let body = json!({ "model": MODEL, "input": input.into() });
+        Self { origin: ORIGIN.to_owned(), headers: HeaderMap::new(), body }
     }
 
     /// Asks for vectors in base64, as the official SDKs do.
     pub fn base64(self) -> Self {
         self.field("encoding_format", "base64")
+    }
+
+    /// The JSON body alone.
+    pub fn body(&self) -> Bytes {
+        self.body.to_string().into()
+    }
+
+    fn path(&self) -> &'static str {
+        "/v1/embeddings"
     }
 }

@@ -8,8 +8,11 @@ use jiff::civil::DateTime;
 
 const COLUMNS: [&str; 3] = ["TIMESTAMP", "ContextTokens", "GeneratedTokens"];
 
+/// What spreadsheets put between cells: a semicolon where the comma is the decimal mark.
+const SEPARATORS: &[u8] = b",;\t";
+
 /// Beyond any model's context. A prompt of this size is built in memory.
-const MOST_TOKENS: u64 = 10_000_000;
+pub(super) const MOST_TOKENS: u64 = 10_000_000;
 
 /// One call of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,35 +34,80 @@ pub struct TraceError {
     cause: String,
 }
 
-/// Reads a CSV file with the columns `TIMESTAMP`, `ContextTokens` and `GeneratedTokens`.
+/// What is wrong with a file's contents.
+#[derive(Debug)]
+pub(super) struct Damage {
+    pub(super) line: Option<usize>,
+    pub(super) cause: String,
+}
+
+impl Damage {
+    fn of_file(cause: impl ToString) -> Self {
+        Self { line: None, cause: cause.to_string() }
+    }
+
+    pub(super) fn no_calls() -> Self {
+        Self::of_file("there are no calls in it")
+    }
+}
+
+/// Reads a CSV file with the columns `TIMESTAMP`, `ContextTokens` and `GeneratedTokens`, separated
+/// by commas, semicolons or tabs.
 ///
 /// There is at least one row, and the rows are in order of time.
 pub fn read_trace(path: impl AsRef<Path>) -> Result<Vec<Row>, TraceError> {
-    let path = path.as_ref();
-    let error = |line, cause| TraceError { path: path.to_owned(), line, cause };
-    let bytes = std::fs::read(path).map_err(|cause| error(None, cause.to_string()))?;
-    parse(&bytes).map_err(|(line, cause)| error(line, cause))
+    read_file(path.as_ref(), parse)
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<Row>, (Option<usize>, String)> {
+pub(super) fn read_file<T>(
+    path: &Path,
+    parse: fn(&[u8]) -> Result<T, Damage>,
+) -> Result<T, TraceError> {
+    let parsed = std::fs::read(path).map_err(Damage::of_file).and_then(|bytes| {
+        check_encoding(&bytes)?;
+        parse(&bytes)
+    });
+    parsed.map_err(|Damage { line, cause }| TraceError { path: path.to_owned(), line, cause })
+}
+
+/// UTF-16 would otherwise be reported as a file with none of the columns.
+fn check_encoding(bytes: &[u8]) -> Result<(), Damage> {
     if bytes.contains(&0) {
-        return Err((None, "this is not UTF-8 text; save it as CSV in UTF-8".to_owned()));
+        return Err(Damage::of_file("this is not UTF-8 text; save it in UTF-8"));
     }
-    let reader =
-        ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(bytes);
+    Ok(())
+}
+
+/// The separator that the header has most of.
+fn separator(bytes: &[u8]) -> u8 {
+    let mut lines = bytes.split(|byte| b"\r\n".contains(byte));
+    let header = lines.find(|line| line.iter().any(u8::is_ascii_alphabetic)).unwrap_or_default();
+    let count = |separator: &u8| header.iter().filter(|&byte| byte == separator).count();
+    SEPARATORS.iter().copied().rev().max_by_key(count).unwrap_or(b',')
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Row>, Damage> {
+    let reader = ReaderBuilder::new()
+        .delimiter(separator(bytes))
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All)
+        .from_reader(bytes);
     let mut header = None;
     let mut calls = Vec::new();
     for record in reader.into_byte_records() {
-        let record = record.map_err(|cause| (None, cause.to_string()))?;
-        let located = |cause| (Some(line_of(bytes, &record)), cause);
+        let record = record.map_err(Damage::of_file)?;
+        let located = |cause| Damage { line: Some(line_of(bytes, &record)), cause };
         match &header {
             _ if record.iter().all(<[u8]>::is_empty) => {}
+            // Excel reads and writes a first line that names the separator.
+            None if record[0].starts_with(b"sep=") => {}
             None => header = Some(Header::read(&record).map_err(located)?),
             Some(header) => calls.push(header.call(&record).map_err(located)?),
         }
     }
     calls.sort_by_key(|&(time, ..)| time);
-    let &(first, ..) = calls.first().ok_or((None, "there are no calls in it".to_owned()))?;
+    let &(first, ..) = calls.first().ok_or_else(Damage::no_calls)?;
     let since_first = |time: DateTime| time.duration_since(first).unsigned_abs();
     Ok(calls
         .iter()
@@ -84,10 +132,12 @@ struct Header {
 impl Header {
     fn read(record: &ByteRecord) -> Result<Self, String> {
         let find = |name: &str| {
-            record.iter().position(|cell| cell.eq_ignore_ascii_case(name.as_bytes())).ok_or_else(|| {
-                let names = COLUMNS.join(",");
-                format!("no column {name}; the first line must be the comma-separated header {names}")
-            })
+            record.iter().position(|cell| cell.eq_ignore_ascii_case(name.as_bytes())).ok_or_else(
+                || {
+                    let names = COLUMNS.join(",");
+                    format!("no column {name}; the first line must be the header {names}")
+                },
+            )
         };
         let [time, input, output] = COLUMNS.map(find);
         Ok(Self { columns: [time?, input?, output?], width: record.len() })
@@ -136,6 +186,9 @@ mod tests {
             format!("\u{feff}{}\r\n", CLEAN.replace('\n', "\r\n")),
             format!("\n{}\n,,\n  \n", CLEAN.replace('\n', "\n\n")),
             CLEAN.replace(',', " , "),
+            CLEAN.replace(',', "\t"),
+            CLEAN.replace(',', ";").replace('.', ","),
+            format!("sep=;\n{}", CLEAN.replace(',', ";")),
             reordered.to_owned(),
         ] {
             assert_eq!(parse(text.as_bytes()).unwrap(), expected, "{text:?}");
@@ -146,7 +199,8 @@ mod tests {
     fn an_error_names_the_line_that_an_editor_shows() {
         let bad = CLEAN.replace("3000", "many");
         for (end, line) in [("\n", 3), ("\r\n", 3), ("\r", 3), ("\r\n\r\n", 5)] {
-            let (found, cause) = parse(bad.replace('\n', end).as_bytes()).unwrap_err();
+            let Damage { line: found, cause } =
+                parse(bad.replace('\n', end).as_bytes()).unwrap_err();
             assert_eq!(found, Some(line), "{end:?}");
             assert!(cause.starts_with(r#"ContextTokens is "many""#), "{cause}");
         }
@@ -159,11 +213,12 @@ mod tests {
             (CLEAN.replace(",45", ""), "GeneratedTokens is missing"),
             (CLEAN.replace("120", "-1"), "not a whole number"),
             (CLEAN.replace("2024-05-01", "01/05/2024"), "not a time"),
-            (CLEAN.replace(',', ";"), "comma-separated"),
+            (CLEAN.replace(',', "|"), "no column TIMESTAMP"),
             (CLEAN.replace('0', "0\0"), "UTF-8"),
             (String::new(), "no calls"),
         ] {
-            let (_, found) = parse(text.as_bytes()).unwrap_err();
+            let bytes = text.as_bytes();
+            let found = check_encoding(bytes).and_then(|()| parse(bytes)).unwrap_err().cause;
             assert!(found.contains(cause), "{found}");
         }
     }

@@ -55,3 +55,13 @@ async fn a_fault_can_be_injected_and_healed() {
     sim.heal();
     assert_eq!(send(&sim, Chat::new("Hi").request()).await.status(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_strikes_its_share_of_calls() {
+    let sim = Sim::builder().instant().fault(Fault::slow(secs(30)).share(0.1)).build();
+    for _ in 0..1000 {
+        send(&sim, Chat::new("Hi").request()).await;
+    }
+    let stalled = sim.elapsed().as_secs() / 30;
+    assert!((75..=125).contains(&stalled), "{stalled}");
+}

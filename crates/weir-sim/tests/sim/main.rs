@@ -2,7 +2,10 @@
 
 mod answers;
 mod faults;
+mod formats;
+mod prompt_cache;
 mod quotas;
+mod slots;
 
 use std::time::Duration;
 

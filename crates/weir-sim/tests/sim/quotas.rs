@@ -135,3 +135,31 @@ async fn network_delays_stay_in_range_and_follow_the_seed() {
     assert_eq!(first, arrivals(1).await);
     assert_ne!(first, arrivals(2).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn headers_can_give_only_what_remains() {
+    let sim = Sim::builder().tpm(1000).remaining_only(true).build();
+    let response = send(&sim, Chat::sized(600, 0).request()).await;
+    let names = response.headers().keys().filter(|name| name.as_str().contains("ratelimit"));
+    assert_eq!(names.collect::<Vec<_>>(), ["x-ratelimit-remaining-tokens"]);
+    assert_eq!(response.headers()["x-ratelimit-remaining-tokens"], "400");
+    let refusal = json(send(&sim, Chat::sized(600, 0).request()).await).await;
+    assert!(!refusal.to_string().contains("1000"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burndown_reserves_the_cap_and_settles_at_a_multiple_of_the_output() {
+    for algorithm in [Algorithm::TokenBucket, Algorithm::SlidingWindow, Algorithm::FixedWindow] {
+        let sim = Sim::builder().instant().tpm(10_000).algorithm(algorithm).burndown(5).build();
+        let remaining = async |chat: Chat| {
+            send(&sim, chat.request()).await.headers()["x-ratelimit-remaining-tokens"].clone()
+        };
+        // The first settles at 100 + 5 × 20, under its reservation, and the second at 100 + 5 × 400.
+        assert_eq!(remaining(Chat::sized(100, 20).max_tokens(4000)).await, "5900");
+        assert_eq!(remaining(Chat::sized(100, 400).max_tokens(500)).await, "9200");
+        assert_eq!(remaining(Chat::sized(0, 0).max_tokens(0)).await, "7700");
+        assert_eq!(sim.stats().charged.total(), 2300);
+        assert_eq!(sim.timeline().used(Unit::Tokens, secs(0)..secs(1)), 2300);
+        assert_eq!(send(&sim, Chat::new("No cap").request()).await.status(), 429);
+    }
+}
