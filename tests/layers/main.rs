@@ -9,6 +9,7 @@ mod cache;
 mod chaos;
 mod circuit_breaker;
 mod composition;
+mod config;
 mod contracts;
 mod custom_layers;
 mod extremes;

@@ -118,7 +118,7 @@ pub use layers::timeout::TimeoutLayer;
 pub use money::{Cost, Price, Prices};
 pub use provider::{Api, Charge, Tokens, Usage, Verdict};
 pub use stack::{Config, InnerService, Snapshot, WeirLayer};
-pub use support::setting::ConfigError;
+pub use support::setting::{ConfigError, ConfigWarning};
 pub use support::store::{CacheStore, Identity, Lease};
 
 #[cfg(all(doctest, feature = "client"))]

@@ -1,13 +1,14 @@
 //! The configuration file.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
+use super::outline::{Outline, Outlined};
 use crate::call::Inspection;
 use crate::layers::{
     batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, timeout,
 };
 use crate::money::Prices;
-use crate::support::setting::ConfigError;
+use crate::support::setting::{ConfigError, ConfigWarning};
 
 /// The settings of a [`WeirLayer`](crate::WeirLayer), from any format that serde reads.
 ///
@@ -31,9 +32,15 @@ use crate::support::setting::ConfigError;
 /// let layer = WeirLayer::from_config(config)?;
 /// # Ok::<(), tower::BoxError>(())
 /// ```
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
+    tables: Tables,
+    outline: Outline,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename = "Config", expecting = "a table of settings")]
+pub(super) struct Tables {
     pub(super) limit: rate_limit::Settings,
     pub(super) retry: retry::Settings,
     pub(super) circuit_breaker: circuit_breaker::Settings,
@@ -47,9 +54,61 @@ pub struct Config {
     pub(super) inspect: Option<Inspection>,
 }
 
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let Outlined { settings, outline } = Outlined::deserialize(from)?;
+        Ok(Self { tables: settings, outline })
+    }
+}
+
 impl Config {
+    /// What is valid here, but is probably not what was meant.
+    ///
+    /// ```
+    /// let config: tower_weir::Config = toml::from_str(r#"limit.models."gpt-*-mini".rpm = 50"#)?;
+    /// let warning = config.warnings()[0].to_string();
+    /// assert!(warning.starts_with(r#"`limit.models."gpt-*-mini"` matches no model"#));
+    /// # Ok::<(), tower::BoxError>(())
+    /// ```
+    pub fn warnings(&self) -> Vec<ConfigWarning> {
+        let mut warnings = Vec::new();
+        if self.outline.is_blank() {
+            warnings.push(ConfigWarning::of_all(
+                "the configuration is empty, as a failed save leaves it, so it sets no limit and no budget",
+            ));
+        }
+        warnings.extend(self.misplaced_wildcards());
+        warnings
+    }
+
+    /// The settings, once they have been checked and their warnings logged.
+    pub(super) fn into_tables(self) -> Result<Tables, ConfigError> {
+        self.tables.check()?;
+        for warning in self.warnings() {
+            tracing::warn!("{warning}");
+        }
+        Ok(self.tables)
+    }
+
+    /// Only a `*` at the end of a model's name is a wildcard. Any other is taken literally.
+    fn misplaced_wildcards(&self) -> impl Iterator<Item = ConfigWarning> {
+        self.outline.entries().filter_map(|(key, value)| {
+            let model = match key.names()[..] {
+                ["limit", "pools", "models"] => value?,
+                _ if key.is_in_list() => return None,
+                ["limit" | "timeout", "models", model] | ["prices" | "routes", model] => model,
+                _ => return None,
+            };
+            let problem = "matches no model, since `*` is a wildcard only at the end of a name";
+            let is_misplaced = model.strip_suffix('*').unwrap_or(model).contains('*');
+            is_misplaced.then(|| ConfigWarning::new(key, problem))
+        })
+    }
+}
+
+impl Tables {
     /// Finds keys that contradict each other.
-    pub(super) fn check(&self) -> Result<(), ConfigError> {
+    fn check(&self) -> Result<(), ConfigError> {
         self.limit.check()?;
         if self.budget.is_some() && self.prices.is_empty() {
             let problem = "needs a `[prices.MODEL]` table for each model";

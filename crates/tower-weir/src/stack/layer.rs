@@ -111,13 +111,13 @@ impl WeirLayer {
         Self::from_config(Config::default()).expect("the defaults agree with each other")
     }
 
-    /// The stack that `config` describes.
+    /// The stack that `config` describes. Its [warnings](Config::warnings) are logged.
     ///
     /// # Errors
     ///
     /// If its keys contradict each other, or it names an environment variable that is not set.
     pub fn from_config(config: Config) -> Result<Self, ConfigError> {
-        config.check()?;
+        let config = config.into_tables()?;
         let budget = |settings| BudgetLayer::from_settings(settings, config.prices.clone());
         Ok(Self {
             inspect: config.inspect.map(InspectLayer::from_settings),

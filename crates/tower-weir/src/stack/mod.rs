@@ -3,6 +3,7 @@
 mod config;
 mod custom;
 mod layer;
+mod outline;
 
 pub use config::Config;
 pub use custom::InnerService;

@@ -23,6 +23,34 @@ impl ConfigError {
     }
 }
 
+/// Something in a [`Config`](crate::Config) that is valid, but is probably not what was meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigWarning {
+    message: String,
+}
+
+impl ConfigWarning {
+    /// `problem` continues a sentence that `key` begins.
+    pub(crate) fn new(key: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self::of_all(format!("`{key}` {problem}"))
+    }
+
+    /// A warning about no key in particular.
+    pub(crate) fn of_all(message: impl Into<String>) -> Self {
+        Self { message: message.into() }
+    }
+}
+
+impl fmt::Display for ConfigWarning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// An error quotes no longer text, which may be an API key in the wrong place or in a URL. Every
+/// duration and number is shorter, and every provider's keys are longer.
+const LONGEST_QUOTE: usize = 16;
+
 /// Reads a number or a text, and says what would be valid whatever is wrong with it.
 pub(crate) struct Expect<T> {
     pub(crate) valid: &'static str,
@@ -47,7 +75,8 @@ impl<T> Visitor<'_> for Expect<T> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
-        self.check(text, Unexpected::Str(text))
+        let is_short = text.len() <= LONGEST_QUOTE;
+        self.check(text, if is_short { Unexpected::Str(text) } else { Unexpected::Other("text") })
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
