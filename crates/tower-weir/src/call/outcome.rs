@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::money::Cost;
+use crate::money::{Charges, Cost};
 use crate::provider::{Summary, Usage, Verdict};
 
 /// Where an answer came from.
@@ -50,7 +50,7 @@ pub struct Outcome {
     pub(super) verdict: Verdict,
     pub(super) source: Source,
     pub(super) usage: Option<Usage>,
-    pub(super) cost: Option<Cost>,
+    pub(super) charges: Charges,
     pub(super) model: ModelName,
     pub(super) target: Option<ChosenTarget>,
     pub(super) attempts: u32,
@@ -108,7 +108,20 @@ impl Outcome {
     ///
     /// `None` if a model had no price, or if there is no [`MeterLayer`](crate::MeterLayer).
     pub fn cost(&self) -> Option<Cost> {
-        self.cost
+        self.charges.cost()
+    }
+
+    /// True if a part of the call had no price of its own, and the cost has it at the nearest one.
+    pub fn is_cost_approximate(&self) -> bool {
+        self.charges.is_approximate()
+    }
+
+    /// What the provider itself says that the attempts cost, in its own currency.
+    ///
+    /// OpenRouter, xAI and Perplexity say so. It is reported beside [`cost`](Self::cost), and is
+    /// never added to that or to a budget.
+    pub fn stated_cost(&self) -> Option<Cost> {
+        self.charges.stated()
     }
 
     /// How many times the call was tried. Zero if it never got past the layers.
@@ -133,7 +146,7 @@ impl PartialEq for Outcome {
         self.verdict == other.verdict
             && self.source == other.source
             && self.usage == other.usage
-            && self.cost == other.cost
+            && self.cost() == other.cost()
     }
 }
 
@@ -147,7 +160,7 @@ impl fmt::Debug for Outcome {
             .field("model", &self.model())
             .field("target", &self.target())
             .field("usage", &self.usage)
-            .field("cost", &self.cost)
+            .field("cost", &self.cost())
             .field("attempts", &self.attempts)
             .field("queued", &self.queued)
             .field("duration", &self.duration)

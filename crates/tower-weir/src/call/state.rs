@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::outcome::{ChosenTarget, ModelName, Outcome, Source};
-use crate::money::{Charges, Cost};
+use crate::money::Charges;
 use crate::provider::{Ending, Summary, Usage, Verdict};
 
 pub(crate) struct CallState {
@@ -168,20 +168,20 @@ impl CallState {
     }
 
     /// What the call has cost so far, by the nearest meter in this chain or above it.
-    pub(crate) fn cost(&self) -> Option<Cost> {
+    pub(crate) fn charges(&self) -> Charges {
         let mut charges = self.and_parents().map(|state| state.record().charges);
-        charges.find(|charges| !matches!(charges, Charges::Unmetered))?.cost()
+        charges.find(Charges::is_metered).unwrap_or_default()
     }
 
     /// The outcome of the call, with its cost so far.
     pub(crate) fn outcome_at(&self, end: CallEnd) -> Outcome {
-        let (cost, attempts) = (self.cost(), self.attempts());
+        let (charges, attempts) = (self.charges(), self.attempts());
         let record = self.record();
         Outcome {
             verdict: end.verdict,
             source: record.origin.source,
             usage: end.usage,
-            cost,
+            charges,
             model: end.model,
             target: record.origin.target.clone(),
             attempts,

@@ -17,6 +17,9 @@
 
 mod advice;
 mod azure;
+mod bill;
+mod claude;
+mod details;
 mod dialect;
 mod framing;
 pub(crate) mod headers;
@@ -34,6 +37,9 @@ mod usage;
 mod verdict;
 
 pub(crate) use advice::Advice;
+pub(crate) use bill::{Bill, Billing, Pass};
+pub(crate) use claude::CacheWriteFactors;
+pub(crate) use details::Details;
 pub use dialect::Api;
 pub(crate) use dialect::{Format, Vectors, grpc};
 pub use host::Charge;

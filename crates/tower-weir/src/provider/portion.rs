@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
+use super::bill::Billing;
 use super::usage::Usage;
 
 /// A stretch of a whole. The shares of stretches that cover the whole add up exactly.
@@ -33,8 +34,16 @@ impl Portion {
     pub(crate) fn of_usage(&self, usage: Usage) -> Usage {
         let cached = self.of(usage.cached_input_tokens());
         let share = Usage::new(self.of(usage.input_tokens()), self.of(usage.output_tokens()));
-        let share = share.with_cached_input_tokens(cached);
+        let details = usage.details().map(|count| self.of(count));
+        let share = share.with_cached_input_tokens(cached).with_details(details);
         if usage.is_estimated() { share.into_estimate() } else { share }
+    }
+
+    pub(crate) fn of_billing(&self, billing: &Billing) -> Billing {
+        let mut share = billing.clone();
+        share.stated_picos = billing.stated_picos.map(|cost| self.of(cost));
+        share.passes.iter_mut().for_each(|pass| pass.usage = self.of_usage(pass.usage));
+        share
     }
 
     /// Rounds the two ends of the stretch and not its length, so that no token is lost.

@@ -16,7 +16,7 @@ use crate::body::{Body, ReadFlag};
 use crate::call::handoff::Handoff;
 use crate::call::reply::{Refusal, Reply};
 use crate::call::request::Call;
-use crate::provider::{Summary, Usage, Verdict};
+use crate::provider::{Bill, Summary, Usage, Verdict};
 
 pub(super) struct Wire<S>(pub(super) S);
 
@@ -100,8 +100,8 @@ impl<'a> Attempt<'a> {
         if let Some(payer) = self.handoff.payer.clone().filter(|_| self.handoff.is_sent()) {
             let request = self.request.clone();
             reply.on_end(move |ending| {
-                if let Some(usage) = ending.usage {
-                    payer.pay(&request, ending.model.as_deref(), usage);
+                if let Some(bill) = ending.bill() {
+                    payer.pay(&request, bill);
                 }
             });
         }
@@ -128,7 +128,7 @@ impl Drop for Attempt<'_> {
             && self.handoff.is_sent()
             && self.request.input > 0
         {
-            payer.pay(self.request, None, Usage::new(self.request.input, 0).into_estimate());
+            payer.pay(self.request, Bill::of(Usage::new(self.request.input, 0).into_estimate()));
         }
     }
 }

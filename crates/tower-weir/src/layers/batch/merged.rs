@@ -14,7 +14,7 @@ use super::member::{self, Member, News, Share};
 use super::turn::Turn;
 use crate::call::{Call, CallState, Payer, Source};
 use crate::call::{Merged, RefusalKind, Reply, SharedError, Urgency};
-use crate::provider::{Ending, Portion, Summary, Tokens, Usage, Vectors, Verdict};
+use crate::provider::{Bill, Ending, Portion, Summary, Tokens, Vectors, Verdict};
 use crate::support::setting::FOREVER;
 use crate::support::telemetry;
 
@@ -95,7 +95,8 @@ fn share_out(
             for (member, portion) in members.into_iter().zip(&portions) {
                 let body = vectors.body_with(each.by_ref().take(member.inputs.each.len()), portion);
                 let usage = ending.usage.map(|usage| portion.of_usage(usage));
-                let ending = Ending { usage, ..ending.clone() };
+                let billing = ending.billing.as_ref().map(|it| Arc::new(portion.of_billing(it)));
+                let ending = Ending { usage, billing, ..ending.clone() };
                 give(member, Share::Reply(reply_with(reply.head.clone(), body, ending)));
             }
         }
@@ -180,9 +181,11 @@ pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, ending: Ending) -> Repl
 struct Joint(Vec<(Arc<dyn Payer>, Portion)>);
 
 impl Payer for Joint {
-    fn pay(&self, request: &Summary, answered_as: Option<&str>, usage: Usage) {
+    fn pay(&self, request: &Summary, bill: Bill<'_>) {
         for (account, portion) in &self.0 {
-            account.pay(request, answered_as, portion.of_usage(usage));
+            let usage = portion.of_usage(bill.usage);
+            let billing = bill.billing.map(|billing| portion.of_billing(billing));
+            account.pay(request, Bill { usage, billing: billing.as_ref(), ..bill });
         }
     }
 }

@@ -1,4 +1,7 @@
 //! A call's span, with OpenTelemetry's names for generative AI.
+//!
+//! A span's fields must all be declared when it is opened, so those that only the end of the call
+//! can tell begin empty.
 
 use http::Uri;
 use tracing::Span;
@@ -7,6 +10,7 @@ use tracing::field::Empty;
 use crate::call::CallState;
 use crate::provider::{Ending, Host, Summary, Verdict};
 
+/// Opens the span, with what the request says.
 pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
     let (operation, model) = (request.format.operation(), request.model());
     let address = || request.host().rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
@@ -28,6 +32,7 @@ pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,
         gen_ai.usage.cache_read.input_tokens = Empty,
+        gen_ai.usage.cache_creation.input_tokens = Empty,
         gen_ai.usage.reasoning.output_tokens = Empty,
         "error.type" = Empty,
         weir.source = Empty,
@@ -37,6 +42,7 @@ pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
     )
 }
 
+/// Records how the call ended, and drops the span.
 pub(super) fn close(span: Span, ending: &Ending, state: &CallState) {
     if span.is_disabled() {
         return;
@@ -46,6 +52,7 @@ pub(super) fn close(span: Span, ending: &Ending, state: &CallState) {
         span.record("gen_ai.usage.input_tokens", usage.input_tokens())
             .record("gen_ai.usage.output_tokens", usage.output_tokens())
             .record("gen_ai.usage.cache_read.input_tokens", usage.cached_input_tokens())
+            .record("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens())
             .record("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens());
     }
     if ending.verdict != Verdict::Success {
@@ -55,5 +62,5 @@ pub(super) fn close(span: Span, ending: &Ending, state: &CallState) {
     span.record("weir.source", source.as_str())
         .record("weir.attempts", state.attempts())
         .record("weir.queued_seconds", state.queued().as_secs_f64())
-        .record("weir.cost", state.cost().map(|cost| cost.as_f64()));
+        .record("weir.cost", state.charges().cost().map(|cost| cost.as_f64()));
 }

@@ -1,4 +1,7 @@
-//! The totals of each model.
+//! The totals of each model, and the metrics of tokens and cost.
+//!
+//! A metric counts billionths, and a cost has trillionths. So a metric gets the rise of the rounded
+//! total and not each cost rounded, which would drift away from the total.
 
 use std::sync::Arc;
 
@@ -6,8 +9,8 @@ use parking_lot::Mutex;
 
 use crate::call::Source;
 use crate::endpoint::{DEFAULT_KEYS, Idle, Keyed};
-use crate::money::{Cost, Prices};
-use crate::provider::Usage;
+use crate::money::{Cost, ModelNames, Priced, Prices};
+use crate::provider::{Bill, Usage};
 use crate::support::clock::Time;
 use crate::support::telemetry::{self, snapshot};
 
@@ -24,8 +27,12 @@ snapshot! {
         estimated: Usage => Usage,
         /// The cost of both.
         cost: Cost => Cost,
+        /// The attempts of which a part is in that cost at the nearest price, for lack of its own.
+        approximate_attempts: u64 => u64,
         /// The attempts that are not in that cost, for lack of a price.
         unpriced_attempts: u64 => u64,
+        /// The sum of the costs that the provider itself stated, in its own currency.
+        stated_cost: Cost => Cost,
         /// The answers that came from the cache or from another caller's call.
         reused: u64 => u64,
         /// What those would have cost.
@@ -33,59 +40,60 @@ snapshot! {
     }
 }
 
-/// The name of the route's target, the model that was asked for, and the one that the response named.
-type Models<'a> = [Option<&'a str>; 3];
-
-pub(super) struct Books {
+pub(super) struct Totals {
     pub(super) prices: Prices,
-    totals: Keyed<Mutex<ModelSnapshot>>,
+    by_model: Keyed<Mutex<ModelSnapshot>>,
 }
 
-impl Books {
+impl Totals {
     pub(super) fn new(prices: Prices) -> Self {
-        Self { prices, totals: Keyed::new(DEFAULT_KEYS) }
+        Self { prices, by_model: Keyed::new(DEFAULT_KEYS) }
     }
 
-    /// Books an attempt, and returns its cost if it has a price.
-    pub(super) fn pay(&self, models: Models<'_>, usage: &Usage) -> Option<Cost> {
-        let (name, cost) = self.price(models, usage);
+    /// Adds an attempt, and returns its cost if it has a price. `stated` is the provider's own
+    /// figure for that.
+    pub(super) fn add_attempt(
+        &self,
+        names: ModelNames<'_>,
+        bill: Bill<'_>,
+        stated: Option<Cost>,
+    ) -> Option<Priced> {
+        let priced = self.prices.current().cost(names, bill);
+        let name = names.model.or(bill.model).unwrap_or_default();
+        let usage = &bill.usage;
+
         let totals = self.totals_of(name);
         let mut totals = totals.lock();
         let before = totals.cost;
         totals.attempts += 1;
         if usage.is_estimated() { &mut totals.estimated } else { &mut totals.reported }.add(usage);
-        totals.cost += cost.unwrap_or_default();
-        totals.unpriced_attempts += u64::from(cost.is_none());
-        // Rounding the total, and not each cost, keeps the metric true to it.
+        totals.cost += priced.unwrap_or_default().cost;
+        totals.approximate_attempts += u64::from(priced.is_some_and(|it| it.is_approximate));
+        totals.unpriced_attempts += u64::from(priced.is_none());
+        totals.stated_cost += stated.unwrap_or_default();
         let nanos = totals.cost.nanos() - before.nanos();
         drop(totals);
 
-        let model = ("model", telemetry::label(name, !usage.is_estimated()));
-        let basis = ("basis", if usage.is_estimated() { "estimated" } else { "reported" });
-        let kinds = [
-            ("input", usage.input_tokens() - usage.cached_input_tokens()),
-            ("cached_input", usage.cached_input_tokens()),
-            ("output", usage.output_tokens()),
-        ];
-        for (kind, tokens) in kinds.into_iter().filter(|&(_, tokens)| tokens > 0) {
-            telemetry::TOKENS.add(&[model, ("kind", kind), basis], tokens);
+        let model = telemetry::label(name, !usage.is_estimated());
+        count_tokens(model, usage);
+        match priced {
+            Some(_) => telemetry::COST.add(&[("model", model)], nanos),
+            None => telemetry::UNPRICED.add(&[("model", model)], 1),
         }
-        match cost {
-            Some(_) => telemetry::COST.add(&[model], nanos),
-            None => telemetry::UNPRICED.add(&[model], 1),
-        }
-        cost
+        priced
     }
 
-    /// Books a call to an API that the layers cannot read, which the provider may well bill for.
-    pub(super) fn pay_unread(&self) {
+    /// Adds a call that reported no usage, and that the provider may well bill for.
+    pub(super) fn add_uncounted(&self) {
         self.totals_of("").lock().unpriced_attempts += 1;
         telemetry::UNPRICED.add(&[("model", telemetry::label("", true))], 1);
     }
 
-    /// Books an answer that was not paid for again.
-    pub(super) fn save(&self, models: Models<'_>, usage: &Usage, source: Source) {
-        let (name, cost) = self.price(models, usage);
+    /// Adds an answer that was not paid for again.
+    pub(super) fn add_reuse(&self, names: ModelNames<'_>, bill: Bill<'_>, source: Source) {
+        let cost = self.prices.current().cost(names, bill).map(|priced| priced.cost);
+        let name = names.model.or(bill.model).unwrap_or_default();
+
         let totals = self.totals_of(name);
         let mut totals = totals.lock();
         let before = totals.saved;
@@ -93,6 +101,7 @@ impl Books {
         totals.saved += cost.unwrap_or_default();
         let nanos = totals.saved.nanos() - before.nanos();
         drop(totals);
+
         if cost.is_some() {
             let labels = [("model", telemetry::label(name, true)), ("source", source.as_str())];
             telemetry::SAVED.add(&labels, nanos);
@@ -100,34 +109,37 @@ impl Books {
     }
 
     pub(super) fn snapshot(&self) -> Vec<ModelSnapshot> {
-        self.totals.all(Time::ZERO).iter().map(|totals| totals.lock().clone()).collect()
-    }
-
-    fn price<'a>(
-        &self,
-        [target, asked, answered]: Models<'a>,
-        usage: &Usage,
-    ) -> (&'a str, Option<Cost>) {
-        let price = self.prices.get(target, asked).or_else(|| self.prices.get(None, answered));
-        let is_free = usage.input_tokens() + usage.output_tokens() == 0;
-        let cost = price.and_then(|price| price.of(usage)).or(is_free.then_some(Cost::ZERO));
-        (asked.or(answered).unwrap_or_default(), cost)
+        self.by_model.all(Time::ZERO).iter().map(|totals| totals.lock().clone()).collect()
     }
 
     fn totals_of(&self, model: &str) -> Arc<Mutex<ModelSnapshot>> {
-        self.totals.get(model, Time::default, |name| {
+        self.by_model.get(model, Time::default, |name| {
             Mutex::new(ModelSnapshot {
                 name: name.into(),
                 attempts: 0,
                 reported: Usage::default(),
                 estimated: Usage::default().into_estimate(),
                 cost: Cost::ZERO,
+                approximate_attempts: 0,
                 unpriced_attempts: 0,
+                stated_cost: Cost::ZERO,
                 reused: 0,
                 saved: Cost::ZERO,
             })
         })
     }
+}
+
+fn count_tokens(model: &'static str, usage: &Usage) {
+    let basis = if usage.is_estimated() { "estimated" } else { "reported" };
+    let count = |kind, tokens| {
+        if tokens > 0 {
+            telemetry::TOKENS.add(&[("model", model), ("kind", kind), ("basis", basis)], tokens);
+        }
+    };
+    count("input", usage.input_tokens() - usage.cached_input_tokens());
+    count("cached_input", usage.cached_input_tokens());
+    count("output", usage.output_tokens());
 }
 
 /// Totals are never forgotten.

@@ -3,17 +3,19 @@
 //! A stream is server-sent events with a `type` each. `message_start` has the input's usage under
 //! `message`, `message_delta` has the stop reason and the final usage, and `message_stop` ends it.
 //! Unlike OpenAI's, the count of input leaves out what was read from the prompt cache or written
-//! to it.
+//! to it. It also leaves out compactions and the turns of an advisor, which only `iterations` has.
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Uri};
 
 use super::openai_chat;
+use crate::provider::bill::{Billing, Pass};
 use crate::provider::interface::{
-    Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, KeyHeader,
-    Operation, PartKey, Relocation, RequestFields, RequestKey, ToolKind, Vocabulary,
+    Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Estimate, Event, EventKey, Findings,
+    KeyHeader, Operation, PartKey, Relocation, RequestFields, RequestKey, ToolKind, Vocabularies,
+    Vocabulary,
 };
-use crate::provider::json::{Object, SearchKey};
+use crate::provider::json::{Object, SearchKey, bounded};
 use crate::provider::judgement::Problem;
 
 /// This API's row in the table.
@@ -116,6 +118,7 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     read_fields,
     read_kind,
     read_usage,
+    read_billing,
     error_codes: ERROR_CODES,
     read_error,
     ..Vocabulary::EMPTY
@@ -173,12 +176,55 @@ fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
 /// `input_tokens` and `output_tokens` are read by the vocabulary of Responses.
 fn read_usage(usage: &Object<'_>) -> Counts {
     let reasoning = usage.object("output_tokens_details").get("thinking_tokens");
-    let mut counts = Counts { reasoning_within_output: reasoning.count(), ..Counts::default() };
-    if !openai_chat::counts_all_input(usage) {
-        counts.cached_beside_input = usage.get("cache_read_input_tokens").count();
-        counts.other_beside_input = usage.get("cache_creation_input_tokens").count();
+    let lifetimes = usage.object("cache_creation");
+    let writes = usage.get("cache_creation_input_tokens").count();
+    let mut counts = Counts {
+        reasoning_within_output: reasoning.count(),
+        cache_write_1h: lifetimes.get("ephemeral_1h_input_tokens").count(),
+        searches: usage.object("server_tool_use").get("web_search_requests").count(),
+        ..Counts::default()
+    };
+    let reads = usage.get("cache_read_input_tokens").count();
+    if openai_chat::counts_all_input(usage) {
+        counts.cached_within_input = reads;
+        counts.cache_write_within_input = writes;
+    } else {
+        counts.cached_beside_input = reads;
+        counts.cache_write_beside_input = writes;
     }
     counts
+}
+
+fn read_billing(usage: &Object<'_>, vocabularies: Vocabularies, billing: &mut Billing) {
+    billing.note_tier(usage.get("service_tier").unescaped_text());
+    // Fast mode has prices of its own, as a tier has.
+    billing.note_tier(usage.get("speed").unescaped_text().filter(|&speed| speed == "fast"));
+    if let Some(region) = usage.get("inference_geo").unescaped_text() {
+        let is_confined = !matches!(region, "" | "global" | "not_available");
+        billing.region = is_confined.then(|| bounded(region).into());
+    }
+    billing.passes = passes(usage, vocabularies);
+}
+
+/// The passes in `iterations`, unless the top level of `usage` says as much.
+fn passes(usage: &Object<'_>, vocabularies: Vocabularies) -> Vec<Pass> {
+    let pass_of = |usage: &Object<'_>| Pass {
+        model: usage.get("model").text().map(|model| bounded(&model).into()),
+        usage: vocabularies.read_usage(usage).usage(Estimate::default(), true),
+    };
+    let mut passes = Vec::new();
+    let mut has_answer = false;
+    for iteration in usage.objects("iterations") {
+        has_answer |= iteration.get("type").starts_with_any(&["message", "fallback_message"]);
+        passes.push(pass_of(&iteration));
+    }
+    if !passes.is_empty() && !has_answer {
+        passes.push(pass_of(usage));
+    }
+    if let [Pass { model: None, .. }] = passes[..] {
+        passes.clear();
+    }
+    passes
 }
 
 /// The codes that say more than a status does, or that come behind a 200 where there is none.

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use super::openai_chat;
 use crate::provider::advice;
+use crate::provider::bill::Billing;
 use crate::provider::framing::Framing;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings,
     ModelInBody, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason, ToolKind,
-    Vocabulary,
+    Vocabularies, Vocabulary,
 };
-use crate::provider::json::{Object, SearchKey};
+use crate::provider::json::{Field, Object, SearchKey};
 
 /// This API's row in the table.
 pub(super) const DIALECTS: &[&dyn Dialect] =
@@ -49,6 +50,9 @@ static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""totalTokens""#)];
 /// A prompt that is blocked gets no candidate, and so has a reason under another key.
 static STOP_REASON_KEYS: [SearchKey; 2] =
     [SearchKey::new(r#""finishReason""#), SearchKey::new(r#""blockReason""#)];
+
+/// The key of the searches that a grounded answer rests on.
+static SEARCH_QUERIES: SearchKey = SearchKey::new(r#""webSearchQueries""#);
 
 /// The methods that use a model. They are addressed alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,6 +107,13 @@ impl Dialect for Gemini {
 
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
         if self.operation().generates() { &STOP_REASON_KEYS } else { &[] }
+    }
+
+    fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
+        // The usage does not count searches. Each candidate lists those that were made for it.
+        let queries = SEARCH_QUERIES.values(event.bytes()).flat_map(Field::items);
+        let searches = queries.filter(|query| query.has_substance()).count() as u64;
+        findings.counts.searches = (searches > 0).then_some(searches);
     }
 
     fn ends_by_closing(&self) -> bool {
@@ -182,6 +193,7 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     read_kind,
     stop_reason,
     read_usage,
+    read_billing,
     error_codes: ERROR_CODES,
     read_error,
     ..Vocabulary::EMPTY
@@ -253,7 +265,14 @@ fn stop_reason(reason: &[u8]) -> Option<StopReason> {
 
 fn read_usage(usage: &Object<'_>) -> Counts {
     let tool_prompts = usage.get("toolUsePromptTokenCount").count();
+    let input = Media::of(usage, &["promptTokensDetails", "toolUsePromptTokensDetails"]);
+    let output = Media::of(usage, &["candidatesTokensDetails"]);
     Counts {
+        audio_input: input.audio,
+        cached_audio: Media::of(usage, &["cacheTokensDetails"]).audio,
+        image_input: input.images,
+        audio_output: output.audio,
+        image_output: output.images,
         input: usage.get("promptTokenCount").count(),
         output: usage.get("candidatesTokenCount").count(),
         cached_within_input: usage.get("cachedContentTokenCount").count(),
@@ -261,6 +280,36 @@ fn read_usage(usage: &Object<'_>) -> Counts {
         reasoning_beside_output: usage.get("thoughtsTokenCount").count(),
         ..Counts::default()
     }
+}
+
+/// The tokens of the modalities that may have prices of their own.
+#[derive(Default)]
+struct Media {
+    audio: Option<u64>,
+    images: Option<u64>,
+}
+
+impl Media {
+    /// Adds up the lists under `keys`, which have a count for each modality.
+    fn of(usage: &Object<'_>, keys: &[&str]) -> Self {
+        let mut media = Self::default();
+        for detail in keys.iter().flat_map(|key| usage.objects(key)) {
+            let sum = match detail.get("modality").unescaped_text() {
+                Some("AUDIO") => &mut media.audio,
+                Some("IMAGE") => &mut media.images,
+                _ => continue,
+            };
+            *sum.get_or_insert(0) += detail.get("tokenCount").count().unwrap_or(0);
+        }
+        media
+    }
+}
+
+fn read_billing(usage: &Object<'_>, _: Vocabularies, billing: &mut Billing) {
+    billing.note_tier(usage.get("serviceTier").unescaped_text());
+    // Vertex AI says `ON_DEMAND_FLEX` where Gemini's own host says `flex`.
+    let traffic = usage.get("trafficType").unescaped_text();
+    billing.note_tier(traffic.map(|it| it.strip_prefix("ON_DEMAND_").unwrap_or(it)));
 }
 
 /// The values of `status` that decide an error which comes with no HTTP status.

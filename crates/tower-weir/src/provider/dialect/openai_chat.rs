@@ -10,9 +10,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::provider::advice;
+use crate::provider::bill::Billing;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings, Operation,
-    PartKey, RequestFields, RequestKey, StopReason, ToolKind, Vocabulary,
+    PartKey, RequestFields, RequestKey, StopReason, ToolKind, Vocabularies, Vocabulary,
 };
 use crate::provider::json::{Object, SearchKey};
 
@@ -90,13 +91,14 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     read_options,
     tool_kind,
     is_search_model,
-    event_keys: &[ERROR, MODEL, USAGE, CHOICES, GROQ, OBJECT, CODE, MESSAGE, DETAIL],
+    event_keys: &[ERROR, MODEL, USAGE, TIER, CHOICES, GROQ, OBJECT, CODE, MESSAGE, DETAIL],
     nested_keys: &[GROQ],
     read_fields,
     read_kind,
     end_marker: Some(b"[DONE]"),
     stop_reason,
     read_usage,
+    read_billing,
     error_codes: ERROR_CODES,
     read_error,
     ..Vocabulary::EMPTY
@@ -164,6 +166,8 @@ const ERROR: EventKey = EventKey::near_start("error");
 const MODEL: EventKey = EventKey::near_either_end("model");
 /// The usage is known only when the content is complete.
 const USAGE: EventKey = EventKey::near_end("usage");
+/// The service tier that answered, which may not be the one that was asked for.
+const TIER: EventKey = EventKey::near_end("service_tier");
 /// The choices are the content, which is what a clipped event lacks.
 const CHOICES: EventKey = EventKey::if_whole("choices");
 /// Groq puts a stream's usage and errors in an object of its own.
@@ -183,6 +187,7 @@ fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     }
     findings.model = findings.model.or(event.get(MODEL));
     findings.usage = findings.usage.or(event.get(USAGE));
+    findings.tier = findings.tier.or(event.get(TIER));
 }
 
 fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
@@ -210,20 +215,77 @@ pub(super) fn counts_all_input(usage: &Object<'_>) -> bool {
 }
 
 fn read_usage(usage: &Object<'_>) -> Counts {
-    let cached = usage.object("prompt_tokens_details").get("cached_tokens").count();
-    let cached_at_deepseek = usage.get("prompt_cache_hit_tokens").count();
-    let output_details = usage.object("completion_tokens_details");
+    // Mistral and Writer spell these in the singular.
+    let details = |plural, singular| Object::of(usage.get(plural).or(usage.get(singular)));
+    let input_details = details("prompt_tokens_details", "prompt_token_details");
+    let output_details = details("completion_tokens_details", "completion_token_details");
+    // The other names are DeepSeek's, Mistral's and Together's.
+    let cached = (input_details.get("cached_tokens").count().filter(|&cached| cached > 0))
+        .or_else(|| usage.get("prompt_cache_hit_tokens").count())
+        .or_else(|| usage.get("num_cached_tokens").count())
+        .or_else(|| usage.get("cached_tokens").count());
     // A server that translates Claude's answers may keep Anthropic's word for reasoning.
     let reasoning =
         output_details.get("reasoning_tokens").or(output_details.get("thinking_tokens"));
-    Counts {
+    // These are OpenRouter's and Perplexity's.
+    let searches = (usage.object("server_tool_use_details").get("web_search_requests"))
+        .or(usage.get("num_search_queries"));
+    let mut counts = Counts {
         input: usage.get("prompt_tokens").count(),
         output: usage.get("completion_tokens").count(),
         total: usage.get("total_tokens").count(),
-        cached_within_input: cached.or(cached_at_deepseek),
+        cached_within_input: cached,
+        cache_write_within_input: input_details.get("cache_write_tokens").count(),
         reasoning_within_output: reasoning.count(),
+        audio_input: input_details.get("audio_tokens").count(),
+        image_input: input_details.get("image_tokens").count(),
+        audio_output: output_details.get("audio_tokens").count(),
+        image_output: output_details.get("image_tokens").count(),
+        searches: searches.count(),
+        audio_seconds: usage.get("prompt_audio_seconds").count(),
         ..Counts::default()
+    };
+    find_audio_beside_input(&mut counts);
+    find_cached_beside_input(&mut counts);
+    counts
+}
+
+/// Mistral counts audio in the total alone, where it would pass for reasoning.
+fn find_audio_beside_input(counts: &mut Counts) {
+    let (Some(input), Some(total)) = (counts.input, counts.total) else { return };
+    let unlisted = total.saturating_sub(input + counts.output.unwrap_or(0));
+    let has_seconds = counts.audio_seconds.is_some_and(|seconds| seconds > 0);
+    if unlisted > 0 && (has_seconds || counts.audio_input == Some(unlisted)) {
+        counts.other_beside_input = Some(unlisted);
+        counts.audio_input = Some(unlisted);
     }
+}
+
+/// Grok on Azure leaves cached input out of both the prompt and the total. That shows when more is
+/// cached than the prompt has.
+fn find_cached_beside_input(counts: &mut Counts) {
+    let (Some(input), Some(cached)) = (counts.input, counts.cached_within_input) else { return };
+    if cached > input + counts.other_beside_input.unwrap_or(0) {
+        counts.cached_beside_input = counts.cached_within_input.take();
+        counts.total = counts.total.map(|total| total + cached);
+    }
+}
+
+/// xAI states a cost in ticks, of which this many make a dollar.
+const TICKS_IN_A_DOLLAR: f64 = 1e10;
+
+/// Reads the cost that OpenRouter, Perplexity and xAI state.
+fn read_billing(usage: &Object<'_>, _: Vocabularies, billing: &mut Billing) {
+    let cost = usage.get("cost");
+    let mut stated = (cost.number())
+        .or_else(|| Object::of(cost).get("total_cost").number())
+        .or_else(|| Some(usage.get("cost_in_usd_ticks").number()? / TICKS_IN_A_DOLLAR));
+    // With the customer's own key, OpenRouter's cost is only its fee, and the maker bills the rest.
+    if usage.get("is_byok").is_true() {
+        let upstream = usage.object("cost_details").get("upstream_inference_cost").number();
+        stated = stated.map(|fee| fee + upstream.unwrap_or(0.0));
+    }
+    billing.note_stated_cost(stated);
 }
 
 /// The codes that say more than a status does, or that come behind a 200 where there is none.

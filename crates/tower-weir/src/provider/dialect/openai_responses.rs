@@ -64,7 +64,35 @@ impl Dialect for Responses {
 
     fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
         findings.is_withheld |= openai_chat::has_refusal(event);
+        read_tool_calls(event.bytes(), findings);
     }
+}
+
+/// How the type of each call of a tool ends. Most answers have none, and are searched only once.
+static CALL: SearchKey = SearchKey::new(r#"_call""#);
+/// The key of the type of an item, and of a search's action.
+static ITEM_TYPE: SearchKey = SearchKey::new(r#""type""#);
+
+/// Counts the tools that the provider ran, which the usage leaves out. The event that closes a
+/// stream repeats every item, so its count is the one that stays.
+fn read_tool_calls(event: &[u8], findings: &mut Findings<'_>) {
+    if !CALL.occurs_in(event) {
+        return;
+    }
+    let mut calls = 0u64;
+    let mut free_actions = 0;
+    for kind in ITEM_TYPE.strings(event) {
+        match kind {
+            b"web_search_call" => calls += 1,
+            // Reading a page that a search has found is a call of the same tool, with no fee.
+            b"open_page" | b"find" | b"find_in_page" => free_actions += 1,
+            b"file_search_call" | b"code_interpreter_call" | b"image_generation_call" => {
+                findings.has_unmetered_tool = true;
+            }
+            _ => {}
+        }
+    }
+    findings.counts.searches = (calls > 0).then(|| calls.saturating_sub(free_actions));
 }
 
 #[derive(Debug)]
@@ -190,14 +218,24 @@ fn read_kind<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     }
 }
 
+/// The calls for images and for transcriptions report their usage in these names too.
 fn read_usage(usage: &Object<'_>) -> Counts {
-    let input_details = usage.object("input_tokens_details");
+    let input_details =
+        Object::of(usage.get("input_tokens_details").or(usage.get("input_token_details")));
     let output_details = usage.object("output_tokens_details");
+    let searches_at_xai = usage.object("server_side_tool_usage_details").get("web_search_calls");
     Counts {
         input: usage.get("input_tokens").count(),
         output: usage.get("output_tokens").count(),
         cached_within_input: input_details.get("cached_tokens").count(),
+        cache_write_within_input: input_details.get("cache_write_tokens").count(),
         reasoning_within_output: output_details.get("reasoning_tokens").count(),
+        audio_input: input_details.get("audio_tokens").count(),
+        image_input: input_details.get("image_tokens").count(),
+        audio_output: output_details.get("audio_tokens").count(),
+        image_output: output_details.get("image_tokens").count(),
+        searches: searches_at_xai.count(),
+        audio_seconds: usage.get("seconds").count(),
         ..Counts::default()
     }
 }

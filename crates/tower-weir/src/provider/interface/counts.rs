@@ -4,29 +4,68 @@
 //! them. A vocabulary puts each number in the field that says which it is, and the sums are made
 //! here.
 
+use crate::provider::details::Details;
 use crate::provider::usage::Usage;
 
-/// The counts of one call. Each is absent unless the provider reported it.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counts {
-    pub(crate) input: Option<u64>,
-    pub(crate) output: Option<u64>,
+/// Defines [`Counts`] from one list of its fields, so that `or` cannot miss any.
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The counts of one call. Each is absent unless the provider reported it.
+        #[derive(Clone, Copy, Default)]
+        pub(crate) struct Counts {
+            $($(#[$doc])* pub(crate) $name: Option<u64>,)*
+        }
+
+        impl Counts {
+            /// These counts, with those of `other` in place of the ones that are absent.
+            ///
+            /// Counts are running totals, so `newer.or(older)` brings them up to date.
+            pub(crate) fn or(self, other: Self) -> Self {
+                Self { $($name: self.$name.or(other.$name),)* }
+            }
+        }
+    };
+}
+
+counts! {
+    input,
+    output,
     /// All input and output together.
-    pub(crate) total: Option<u64>,
+    total,
     /// Input that was read from the prompt cache, and that `input` includes.
-    pub(crate) cached_within_input: Option<u64>,
+    cached_within_input,
     /// Input that was read from the prompt cache, and that `input` leaves out.
-    pub(crate) cached_beside_input: Option<u64>,
-    /// Other input that `input` leaves out, such as cache writes or the prompts of tools.
-    pub(crate) other_beside_input: Option<u64>,
+    cached_beside_input,
+    /// Input that was written to the prompt cache, and that `input` includes.
+    cache_write_within_input,
+    /// Input that was written to the prompt cache, and that `input` leaves out.
+    cache_write_beside_input,
+    /// The part of either kind of write that is kept for an hour.
+    cache_write_1h,
+    /// Other input that `input` leaves out, such as the prompts of tools.
+    other_beside_input,
     /// Reasoning that `output` includes.
-    pub(crate) reasoning_within_output: Option<u64>,
+    reasoning_within_output,
     /// Reasoning that `output` leaves out.
-    pub(crate) reasoning_beside_output: Option<u64>,
+    reasoning_beside_output,
+    /// The part of all input that was audio, cached or not.
+    audio_input,
+    /// The part of that audio which was read from the prompt cache.
+    cached_audio,
+    /// The part of all input that was images.
+    image_input,
+    /// The part of `output` that was audio.
+    audio_output,
+    /// The part of `output` that was images.
+    image_output,
+    /// The searches that the provider made and bills for.
+    searches,
+    /// The length of the audio in the input.
+    audio_seconds,
 }
 
 /// Our own counts of a call, which stand in for those that the provider did not report.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Estimate {
     /// The tokens of the request.
     pub(crate) sent: u64,
@@ -35,22 +74,6 @@ pub(crate) struct Estimate {
 }
 
 impl Counts {
-    /// These counts, with those of `other` in place of the ones that are absent.
-    ///
-    /// Counts are running totals, so `newer.or(older)` brings them up to date.
-    pub(crate) fn or(self, other: Self) -> Self {
-        Self {
-            input: self.input.or(other.input),
-            output: self.output.or(other.output),
-            total: self.total.or(other.total),
-            cached_within_input: self.cached_within_input.or(other.cached_within_input),
-            cached_beside_input: self.cached_beside_input.or(other.cached_beside_input),
-            other_beside_input: self.other_beside_input.or(other.other_beside_input),
-            reasoning_within_output: self.reasoning_within_output.or(other.reasoning_within_output),
-            reasoning_beside_output: self.reasoning_beside_output.or(other.reasoning_beside_output),
-        }
-    }
-
     /// True if both the input and the output were reported.
     pub(crate) fn is_full(&self) -> bool {
         self.input.is_some() && self.output.is_some()
@@ -63,9 +86,14 @@ impl Counts {
         let Estimate { sent, passed } = estimate;
         let or_zero = Option::unwrap_or_default;
 
-        let beside = or_zero(self.cached_beside_input) + or_zero(self.other_beside_input);
+        let beside = or_zero(self.cached_beside_input)
+            + or_zero(self.cache_write_beside_input)
+            + or_zero(self.other_beside_input);
+        // A call that generates nothing may report only its total, which is then all input.
+        let lone_total = self.total.filter(|_| self.output.is_none() && passed == 0);
         // Some servers fill in zeros for what they do not count. No prompt is free.
-        let input = self.input.map(|input| input + beside).filter(|&input| input > 0 || sent == 0);
+        let input = self.input.map(|input| input + beside).or(lone_total);
+        let input = input.filter(|&input| input > 0 || sent == 0);
         let cached = or_zero(self.cached_beside_input.or(self.cached_within_input));
 
         let listed = or_zero(self.output) + or_zero(self.reasoning_beside_output);
@@ -79,8 +107,25 @@ impl Counts {
 
         let usage = Usage::new(input.unwrap_or(sent), output)
             .with_reasoning_tokens(reasoning.max(unlisted))
-            .with_cached_input_tokens(cached);
+            .with_cached_input_tokens(cached)
+            .with_details(self.details());
         if has_output && input.is_some() { usage } else { usage.into_estimate() }
+    }
+
+    fn details(&self) -> Details {
+        let or_zero = Option::unwrap_or_default;
+        let cache_write = self.cache_write_beside_input.or(self.cache_write_within_input);
+        Details {
+            cache_write_tokens: or_zero(cache_write),
+            cache_write_1h_tokens: or_zero(self.cache_write_1h),
+            audio_input_tokens: or_zero(self.audio_input),
+            cached_audio_tokens: or_zero(self.cached_audio),
+            image_input_tokens: or_zero(self.image_input),
+            audio_output_tokens: or_zero(self.audio_output),
+            image_output_tokens: or_zero(self.image_output),
+            searches: or_zero(self.searches),
+            audio_seconds: or_zero(self.audio_seconds),
+        }
     }
 }
 

@@ -211,6 +211,10 @@ pub(crate) struct Findings<'a> {
     pub(crate) usage: Field<'a>,
     /// Counts that stand in the event itself, and in no object of their own.
     pub(crate) counts: Counts,
+    /// The service tier that answered, if it stands outside the usage.
+    pub(crate) tier: Field<'a>,
+    /// The provider ran a tool that has a fee, and the usage does not count it.
+    pub(crate) has_unmetered_tool: bool,
     /// The call has failed. The field has the error's details, if there are any.
     pub(crate) error: Option<Field<'a>>,
     /// The event is of a kind that some vocabulary knows.

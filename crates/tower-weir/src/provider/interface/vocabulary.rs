@@ -9,6 +9,7 @@ use super::counts::Counts;
 use super::error::{ErrorCode, ErrorContext, ErrorFindings};
 use super::event::{Event, EventKey, Findings, StopReason};
 use super::request::{PartKey, RequestFields, RequestKey, ToolKind};
+use crate::provider::bill::Billing;
 use crate::provider::json::Object;
 
 /// The names of one API. Write only the fields that it needs, and then `..Vocabulary::EMPTY`.
@@ -41,6 +42,8 @@ pub(crate) struct Vocabulary {
     pub(crate) stop_reason: fn(&[u8]) -> Option<StopReason>,
     /// Reads the object that was found as [`Findings::usage`].
     pub(crate) read_usage: fn(&Object<'_>) -> Counts,
+    /// Reads what else that object says of the cost. The vocabularies can read a usage within it.
+    pub(crate) read_billing: fn(&Object<'_>, Vocabularies, &mut Billing),
 
     /// What the codes of errors mean, wherever in an error they stand.
     pub(crate) error_codes: &'static [ErrorCode],
@@ -64,6 +67,7 @@ impl Vocabulary {
         end_marker: None,
         stop_reason: |_| None,
         read_usage: |_| Counts::default(),
+        read_billing: |_, _, _| {},
         error_codes: &[],
         read_error: |_, _, _| {},
     };
@@ -80,6 +84,12 @@ impl Vocabularies {
     /// Each vocabulary, with the one that counts most first.
     pub(crate) fn iter(self) -> impl Iterator<Item = &'static Vocabulary> + Clone {
         self.own.into_iter().chain(self.shared.iter().copied())
+    }
+
+    /// The counts that any of the vocabularies finds in `usage`.
+    pub(crate) fn read_usage(self, usage: &Object<'_>) -> Counts {
+        let readings = self.iter().map(|vocabulary| (vocabulary.read_usage)(usage));
+        readings.fold(Counts::default(), Counts::or)
     }
 
     /// The keys to keep of an event. A key that several vocabularies use comes more than once.

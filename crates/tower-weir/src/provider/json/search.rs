@@ -10,6 +10,8 @@ use memchr::arch::all::packedpair::HeuristicFrequencyRank;
 use memchr::memchr2;
 use memchr::memmem::{Finder, FinderBuilder};
 
+use super::field::Field;
+
 /// A key to search for. Keep it in a `static`, so that its searcher is built only once.
 pub(crate) struct SearchKey {
     needle: &'static str,
@@ -60,6 +62,12 @@ impl SearchKey {
                 _ => false,
             }
         })
+    }
+
+    /// The values of any type that stand under this key anywhere in `json`.
+    pub(crate) fn values<'a>(&'a self, json: &'a [u8]) -> impl Iterator<Item = Field<'a>> {
+        let after_key = move |at: usize| Field::after_key(&json[at + self.needle.len()..]);
+        self.finder().find_iter(json).map(after_key).filter(|value| value.is_set())
     }
 
     fn finder(&self) -> &Finder<'static> {

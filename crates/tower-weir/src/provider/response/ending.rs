@@ -1,6 +1,9 @@
 //! All that is known of a response once it is over. The layers settle their accounts by this.
 
+use std::sync::Arc;
+
 use crate::provider::advice::Advice;
+use crate::provider::bill::{Bill, Billing};
 use crate::provider::judgement::{Fault, Judgement};
 use crate::provider::usage::Usage;
 use crate::provider::verdict::Verdict;
@@ -13,6 +16,8 @@ pub(crate) struct Ending {
     /// Whose fault it is, unless it is a success.
     pub(crate) fault: Option<Fault>,
     pub(crate) usage: Option<Usage>,
+    /// What the cost depends on besides the usage. Most responses have nothing of the kind.
+    pub(crate) billing: Option<Arc<Billing>>,
     /// The model that the response says it came from.
     pub(crate) model: Option<Box<str>>,
     /// A success that was seen whole, and so can be served again.
@@ -29,6 +34,12 @@ impl Ending {
         Self { usage, model, is_complete: true, ..Self::bare(Verdict::Success) }
     }
 
+    /// What there is to pay for, if the provider did any work that we can count.
+    pub(crate) fn bill(&self) -> Option<Bill<'_>> {
+        let billing = self.billing.as_deref();
+        Some(Bill { usage: self.usage?, model: self.model.as_deref(), billing })
+    }
+
     /// The end of a call that has no response to read.
     pub(crate) fn bare(verdict: Verdict) -> Self {
         let Judgement { verdict, advice, fault } = Judgement::bare(verdict);
@@ -37,6 +48,7 @@ impl Ending {
             advice,
             fault,
             usage: None,
+            billing: None,
             model: None,
             is_complete: false,
             is_truncated: false,

@@ -5,18 +5,22 @@
 //! last, so of a run of such events only the last needs parsing. That is what makes a stream cheap
 //! to watch. Any other event is parsed, and shown to the call's vocabularies and its dialect.
 
+use std::sync::Arc;
+
 use serde::de::IgnoredAny;
 
 use super::content::{self, Content};
 use super::error::{self, ErrorHead};
 use crate::provider::advice::Advice;
+use crate::provider::bill::Billing;
 use crate::provider::dialect::Format;
 use crate::provider::framing::{Excerpt, Kept, Sink};
-use crate::provider::interface::{Counts, Event, Findings, StopReason};
+use crate::provider::interface::{Counts, Estimate, Event, Findings, StopReason};
 use crate::provider::json::{Field, Object, SearchKey, bounded, without_bom};
 use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::request::Summary;
 use crate::provider::text;
+use crate::provider::usage::Usage;
 
 /// An event with this word may report a failure beside its text, so it is never left unparsed.
 static ERROR: SearchKey = SearchKey::new(r#""error""#);
@@ -30,6 +34,7 @@ pub(super) struct Progress {
     /// The whole body is one event.
     pub(super) is_document: bool,
     pub(super) counts: Counts,
+    billing: Billing,
     pub(super) model: Option<Box<str>>,
     /// The weight of the text that has passed.
     pub(super) generated: u64,
@@ -97,6 +102,7 @@ impl Progress {
             sure_input: request.sure_input,
             is_document,
             counts: Counts::default(),
+            billing: Billing::default(),
             model: None,
             generated: 0,
             content: Content::default(),
@@ -110,6 +116,18 @@ impl Progress {
             error_follows: false,
             deferred: Excerpt::default(),
         }
+    }
+
+    /// The usage so far. Unless `is_final`, the counts may date from a stream's first event.
+    pub(super) fn usage(&self, is_final: bool) -> Usage {
+        let estimate = Estimate { sent: self.input, passed: text::tokens(self.generated) };
+        self.billing.usage_of_all_passes(self.counts.usage(estimate, is_final))
+    }
+
+    /// What the events have said of the cost besides the counts, if they have said anything.
+    pub(super) fn take_billing(&mut self) -> Option<Arc<Billing>> {
+        let billing = std::mem::take(&mut self.billing);
+        (billing != Billing::default()).then(|| Arc::new(billing))
     }
 
     /// Parses the event that was put aside, if there is one.
@@ -249,6 +267,8 @@ impl Progress {
             self.model = model.map(|name| bounded(&name).into());
         }
         if !self.format.dialect().replaced().usage {
+            self.billing.note_tier(findings.tier.unescaped_text());
+            self.billing.has_unmetered_tool |= findings.has_unmetered_tool;
             self.note_usage(findings.usage);
             self.counts = findings.counts.or(self.counts);
         }
@@ -257,9 +277,11 @@ impl Progress {
     fn note_usage(&mut self, usage: Field<'_>) {
         if usage.is_object() {
             let usage = Object::of(usage);
-            let vocabularies = self.format.vocabularies().iter();
-            let readings = vocabularies.map(|vocabulary| (vocabulary.read_usage)(&usage));
-            self.counts = readings.fold(Counts::default(), Counts::or).or(self.counts);
+            let vocabularies = self.format.vocabularies();
+            self.counts = vocabularies.read_usage(&usage).or(self.counts);
+            for vocabulary in vocabularies.iter() {
+                (vocabulary.read_billing)(&usage, vocabularies, &mut self.billing);
+            }
         }
     }
 

@@ -13,10 +13,8 @@ use super::error::{self, ErrorHead};
 use super::progress::Progress;
 use crate::provider::advice;
 use crate::provider::framing::{Excerpt, Framing, Kept, Splitter};
-use crate::provider::interface::Estimate;
 use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::request::Summary;
-use crate::provider::text;
 use crate::provider::usage::Usage;
 use crate::provider::verdict::Verdict;
 
@@ -190,6 +188,7 @@ impl Reader {
             advice,
             fault,
             usage,
+            billing: self.progress.take_billing(),
             model: self.progress.model.take(),
             is_complete,
             is_truncated,
@@ -232,10 +231,9 @@ impl Reader {
         if !self.status.is_success() || !seen.format.is_understood() {
             return None;
         }
-        let passed = text::tokens(seen.generated);
-        let is_unused = seen.error.is_some() && passed == 0 && seen.counts.input.is_none();
+        let is_unused = seen.error.is_some() && seen.generated == 0 && seen.counts.input.is_none();
         let is_final = verdict == Verdict::Success || seen.saw_terminal;
-        (!is_unused).then(|| seen.counts.usage(Estimate { sent: seen.input, passed }, is_final))
+        (!is_unused).then(|| seen.usage(is_final))
     }
 }
 

@@ -1,0 +1,70 @@
+//! All prices of one model.
+//!
+//! A model has a [`Schedule`] for its standard service tier, and one for each other tier that has
+//! prices. A schedule has the prices for an ordinary prompt, and those for prompts above certain
+//! lengths.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use super::price::Price;
+
+#[derive(Clone, Debug)]
+pub(super) struct ModelPrices {
+    pub(super) standard: Schedule,
+    /// By the tier's name, in lower case.
+    pub(super) tiers: BTreeMap<String, Schedule>,
+    /// What the prices of tokens are multiplied by for a call that is confined to a region.
+    pub(super) regions: BTreeMap<String, f64>,
+    /// The real prices change with the hour or the date, which we do not follow.
+    pub(super) varies_with_time: bool,
+    /// The approximations that have been warned of, as the bits of a `Gaps`.
+    pub(super) warned: Arc<AtomicU32>,
+}
+
+/// The prices of one service tier.
+#[derive(Clone, Debug)]
+pub(super) struct Schedule {
+    pub(super) base: Price,
+    /// The prices of a call whose prompt has more tokens than the key. They apply to all of it.
+    pub(super) above: BTreeMap<u64, Price>,
+}
+
+/// The prices of a schedule that apply to one length of prompt.
+pub(super) struct Band<'a> {
+    pub(super) price: &'a Price,
+    /// The length above which they apply, unless they are the schedule's base.
+    pub(super) above: Option<u64>,
+}
+
+impl ModelPrices {
+    pub(super) fn new(standard: Schedule) -> Self {
+        Self {
+            standard,
+            tiers: BTreeMap::new(),
+            regions: BTreeMap::new(),
+            varies_with_time: false,
+            warned: Arc::default(),
+        }
+    }
+
+    /// Every set of prices, of all tiers and lengths.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Price> {
+        let schedules = std::iter::once(&self.standard).chain(self.tiers.values());
+        schedules.flat_map(|it| std::iter::once(&it.base).chain(it.above.values()))
+    }
+}
+
+impl Schedule {
+    pub(super) fn new(base: Price) -> Self {
+        Self { base, above: BTreeMap::new() }
+    }
+
+    pub(super) fn band(&self, input_tokens: u64) -> Band<'_> {
+        match self.above.range(..input_tokens).next_back() {
+            Some((&above, price)) => Band { price, above: Some(above) },
+            None => Band { price: &self.base, above: None },
+        }
+    }
+}
