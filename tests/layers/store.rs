@@ -9,10 +9,13 @@ use parking_lot::Mutex;
 use tokio::join;
 use tokio::time::sleep;
 use tower::Layer;
-use tower_weir::{CacheLayer, CacheStore, Deadline, Identity, Lease, Scope, SingleFlightLayer};
-use weir_sim::{Chat, Fault, Sim};
+use tower_weir::{
+    Body, CacheLayer, CacheStore, Deadline, Identity, Lease, MeterLayer, Price, Prices, Scope,
+    SingleFlightLayer,
+};
+use weir_sim::{Chat, Fault, MODEL, Sim};
 
-use crate::mock::stateful;
+use crate::mock::{stateful, upstream};
 use crate::support::*;
 
 #[derive(Clone, Default)]
@@ -232,5 +235,38 @@ async fn an_entry_of_the_first_version_is_a_hit() {
     assert_eq!(hit.report().outcome().await.usage(), Some(usage));
 }
 
-/// That of the request above.
+/// An answer needs the second version only for what an earlier release would leave out of its cost.
+#[tokio::test(start_paused = true)]
+async fn an_entry_has_the_oldest_version_that_holds_its_whole_bill() {
+    let passes = r#""iterations":[{"type":"message","input_tokens":1000,"output_tokens":10},
+        {"type":"advisor_message","model":"large","input_tokens":100,"output_tokens":0}]"#;
+    for (more, version, saved) in [
+        (r#""service_tier":"standard","cost":0.5"#, 1, "0.001"),
+        (r#""service_tier":"priority""#, 2, "0.002"),
+        (r#""cache_creation_input_tokens":1000"#, 2, "0.004"),
+        (passes, 2, "0.0015"),
+    ] {
+        let body = format!(
+            r#"{{"choices":[{{"message":{{"content":"Hi"}},"finish_reason":"stop"}}],
+            "usage":{{"input_tokens":1000,"output_tokens":10,{more}}}}}"#
+        );
+        let provider = upstream(move || http::Response::new(Body::from(body.clone())));
+        let prices = Prices::new()
+            .model(MODEL, Price::new(1.0, 0.0).cache_write(3.0))
+            .tier(MODEL, "priority", Price::new(2.0, 0.0))
+            .model("large", Price::new(5.0, 0.0));
+        let (store, meter) = (Store::default(), MeterLayer::new(prices));
+        for _process in 0..2 {
+            let cache = CacheLayer::new(secs(300)).store(store.clone());
+            send(&meter.layer(cache.layer(provider.clone())), chat()).await;
+            sleep(secs(1)).await;
+        }
+        let totals = &meter.snapshot()[0];
+        assert_eq!((totals.attempts(), totals.reused()), (1, 1), "{more}");
+        assert_eq!([totals.cost(), totals.saved()].map(|it| it.to_string()), [saved; 2], "{more}");
+        assert_eq!(store.0.lock().entries.values().next().unwrap()[0], version, "{more}");
+    }
+}
+
+/// That of the request in the test of the first version.
 const IDENTITY: &str = "00c7fefd20556d3119b46081b69eed8d7ef3207cc61788a22b0c3531ddca90da";

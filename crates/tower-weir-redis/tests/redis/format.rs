@@ -88,7 +88,7 @@ async fn damaged_keys_are_misses_and_are_written_anew() {
     let client = everything().with_store(store.clone()).layer(sim.clone());
     let damages: [&[&str]; 4] = [
         &["set", "junk"],
-        &["set", "\u{2}of a later version"],
+        &["set", "\u{3}of a later version"],
         &["lpush", "x"],
         &["hset", "head", "x"],
     ];

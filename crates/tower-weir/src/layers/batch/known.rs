@@ -13,7 +13,7 @@ use crate::call::Reply;
 use crate::call::{Call, Reuse, Source};
 use crate::provider::{Ending, Inputs, Portion, Tokens, Usage, Vectors, Verdict};
 use crate::support::store::Identity;
-use crate::support::store::{Key, Store};
+use crate::support::store::{Key, Store, Version};
 
 /// What the cache has for each of a call's inputs.
 pub(super) struct Known {
@@ -102,7 +102,7 @@ impl Known {
         for (key, vector) in self.missing().zip(&fetched.each) {
             let entry = fetched.body_with([vector], &Portion::NONE);
             if entry.len() <= self.store.max_entry_bytes {
-                self.store.put(key, entry.into_boxed_slice().into(), None);
+                self.store.put(key, entry.into_boxed_slice().into(), Version::First, None);
             }
         }
     }

@@ -1,7 +1,9 @@
 //! Answering a call that has been answered before.
 
 mod entry;
+mod field;
 mod record;
+mod usage;
 
 use std::fmt;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::entry;
+use super::{entry, usage};
 use crate::body::Joined;
 use crate::call::{CallState, Recorder};
 use crate::call::{Observer, Reply};
@@ -44,7 +44,8 @@ struct Recording {
 impl Recording {
     fn keep(&mut self, ending: &Ending) {
         let (Some(body), lease) = (&self.body, self.lease.take()) else { return };
-        self.store.put(self.key, entry::encode(ending, &self.head, body.as_slice()), lease);
+        let entry = entry::encode(ending, &self.head, body.as_slice());
+        self.store.put(self.key, entry, usage::version_for(ending), lease);
         self.kept = Some((ending.clone(), body.len()));
     }
 }

@@ -16,8 +16,8 @@ use crate::support::backlog::Backlog;
 use crate::support::clock::{Clock, Time};
 use crate::support::setting::Count;
 pub use identity::Identity;
-pub(crate) use shared::DynStore;
 pub use shared::{CacheStore, Lease};
+pub(crate) use shared::{DynStore, Version};
 
 /// What an entry costs in memory beside its value.
 const OVERHEAD: u64 = 160;
@@ -144,7 +144,13 @@ impl Store {
     }
 
     /// `value` must own no more memory than its length. `lease` is kept until all can see it.
-    pub(crate) fn put(self: &Arc<Self>, key: Key, value: Bytes, lease: Option<Arc<Lease>>) {
+    pub(crate) fn put(
+        self: &Arc<Self>,
+        key: Key,
+        value: Bytes,
+        version: Version,
+        lease: Option<Arc<Lease>>,
+    ) {
         let now = self.clock.now();
         self.sweep(now);
         // Until the shared store has the value, this process finds it in memory.
@@ -158,7 +164,7 @@ impl Store {
         };
         let (this, store, patience) = (self.clone(), shared.store.clone(), shared.timeout);
         runtime.spawn(async move {
-            let entry = shared::seal(key.identity, this.clock.unix(now), &value);
+            let entry = shared::seal(key.identity, version, this.clock.unix(now), &value);
             if timeout(patience, store.put(key.identity, entry, this.life)).await.is_ok() {
                 this.memory.remove_if(&key.identity, |(_, kept)| kept.as_ptr() == value.as_ptr());
             }

@@ -115,14 +115,22 @@ impl<S: CacheStore> DynStore for S {
 
 /// The format of all that follows it in an entry. Users keep entries from one release to the
 /// next, so every released version must stay readable.
-const VERSION: u8 = 1;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Version {
+    First = 1,
+    /// It adds the parts of an answer's bill beyond its four totals. To an earlier release, such an
+    /// entry is a miss.
+    Second = 2,
+}
+
+/// The bytes of the digest that are kept, which are plenty to notice damage.
 const CHECK_LEN: usize = 16;
 
 /// The version, a check, the time in milliseconds since the epoch, and the value.
-pub(super) fn seal(key: Identity, stored: Duration, value: &[u8]) -> Bytes {
+pub(super) fn seal(key: Identity, version: Version, stored: Duration, value: &[u8]) -> Bytes {
     let millis = stored.as_millis() as u64;
     let mut entry = Vec::with_capacity(1 + CHECK_LEN + 8 + value.len());
-    entry.put_u8(VERSION);
+    entry.put_u8(version as u8);
     entry.put_slice(&check(key, millis, value).as_bytes()[..CHECK_LEN]);
     entry.put_u64(millis);
     entry.put_slice(value);
@@ -131,7 +139,8 @@ pub(super) fn seal(key: Identity, stored: Duration, value: &[u8]) -> Bytes {
 
 pub(super) fn unseal(key: Identity, mut entry: Bytes) -> Option<(Duration, Bytes)> {
     let mut found = [0; CHECK_LEN];
-    entry.try_get_u8().ok().filter(|&version| version == VERSION)?;
+    let known = Version::First as u8..=Version::Second as u8;
+    entry.try_get_u8().ok().filter(|version| known.contains(version))?;
     entry.try_copy_to_slice(&mut found).ok()?;
     let millis = entry.try_get_u64().ok()?;
     let is_intact = check(key, millis, &entry).as_bytes().starts_with(&found);
