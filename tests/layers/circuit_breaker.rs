@@ -235,6 +235,24 @@ async fn calls_can_wait_for_a_probe_to_close_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_that_wait_go_by_priority_and_the_first_is_the_probe() {
+    let (_, client, _) = opened(patient().probes(1)).await;
+    let calls = [1, 5, 9, 5].map(|level| chat().with(tower_weir::Priority::new(level)));
+    let answers = send_all(&client, calls).await;
+    assert_eq!(answers[2].took, ms(30_500));
+    assert!([0, 1, 3].iter().all(|&call| answers[call].took == secs(31)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_call_is_refused_as_soon_as_the_circuit_opens_past_its_deadline() {
+    let (_, client, sim) = opened(patient().probes(1)).await;
+    sim.inject(Fault::status(500));
+    let hurried = chat().with(Deadline::after(secs(50)));
+    let (_, hurried) = tokio::join!(send(&client, chat()), send(&client, hurried));
+    assert_eq!((hurried.refusal(), hurried.took.as_secs()), (REFUSED, 30));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_does_not_fail_a_backlog_that_waits() {
     let outage = Fault::status(503).after(ms(100)).during(secs(5)..secs(100));
     let sim = Sim::builder().fault(outage).build();

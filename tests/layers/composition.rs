@@ -339,6 +339,34 @@ async fn a_request_that_is_forwarded_after_its_call_has_ended_starts_a_new_call(
 
 // One layer on several runtimes.
 
+/// An inbound limiter over a handler that forwards each request, extensions and all.
+fn forwarding(limiter: &RateLimitLayer, outbound: Client) -> Client {
+    limiter.layer(service_fn(move |request: Request<Body>| outbound.clone().oneshot(request)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_in_an_outbound_stack_refunds_nothing_to_an_inbound_limiter() {
+    let sim = Sim::new();
+    let outbound = WeirLayer::new().with_cache(CacheLayer::new(secs(300))).layer(sim.clone());
+    let service = forwarding(&RateLimitLayer::inbound(|_| "acme".into()).rpm(2), outbound);
+    let mut statuses = Vec::new();
+    for _ in 0..5 {
+        statuses.push(send(&service, chat()).await.status);
+    }
+    assert_eq!((statuses, sim.stats().calls), (vec![200, 200, 429, 429, 429], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_in_an_outbound_stack_refunds_no_request_to_an_inbound_limiter() {
+    let inbound = RateLimitLayer::inbound(|_| "acme".into()).rpm(2);
+    let outbound = BudgetLayer::monthly(0.0, prices()).layer(Sim::new());
+    let service = forwarding(&inbound, outbound);
+    for kind in [RefusalKind::BudgetExceeded, RefusalKind::BudgetExceeded, RefusalKind::RateLimited]
+    {
+        assert_eq!(send(&service, chat()).await.refusal(), Some(kind));
+    }
+}
+
 fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }

@@ -98,3 +98,18 @@ async fn events_in_the_span_mark_retries_circuit_changes_refusals_and_thresholds
     // The rest come with the passing of time, or while the caller reads the body.
     assert!(events[..3].iter().all(|event| event.is_in_span), "{events:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_limiters_that_share_a_count_with_different_limits_are_warned_of_once() {
+    let limiter = |rpm| tower_weir::RateLimitLayer::inbound(|_| "acme".into()).rpm(rpm);
+    for (other, warnings) in [(limiter(5), 1), (limiter(5).name("exports"), 0), (limiter(600), 0)] {
+        let (capture, server) = (Capture::start(), tower_weir::__fleet::MemoryServer::new());
+        let clients = [limiter(600), other].map(|it| it.store(server.connect()).layer(Sim::new()));
+        for client in clients.iter().chain(&clients) {
+            send(client, chat()).await;
+        }
+        let is_clash =
+            |event: &&crate::capture::Entry| event.get("message").contains("need a name");
+        assert_eq!(capture.events().iter().filter(is_clash).count(), warnings);
+    }
+}

@@ -1,4 +1,4 @@
-//! Limits and budgets. `lua/exchange.lua` does the work.
+//! Limits and budgets. Each exchange is one run of the scripts in `lua/`, so it is atomic.
 
 use std::io;
 use std::sync::LazyLock;
@@ -15,6 +15,7 @@ static EXCHANGE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(
         include_str!("lua/counters.lua"),
         include_str!("lua/record.lua"),
+        include_str!("lua/rule.lua"),
         include_str!("lua/exchange.lua"),
     ))
 });
@@ -24,7 +25,7 @@ impl FleetStore for RedisStore {
     fn exchange<'a>(&'a self, exchange: &'a Exchange) -> BoxFuture<'a, Option<Answer>> {
         let server = &self.server;
         Box::pin(server.run(Traffic::Counts, server.settings.timeout, async |mut connection| {
-            let mut script = EXCHANGE.key(server.keys.scopes(&exchange.scopes));
+            let mut script = EXCHANGE.key(server.keys.records(&exchange.reports));
             script.arg(rmp_serde::to_vec_named(exchange).map_err(io::Error::other)?);
             script.arg(LEASE.as_millis() as u64).arg(TICK.as_millis() as u64);
             let answer: Vec<u8> = script.invoke_async(&mut connection).await?;
@@ -45,5 +46,9 @@ impl FleetStore for RedisStore {
 
     fn now(&self) -> Millis {
         self.server.condition.lock().time(Instant::now())
+    }
+
+    fn fleet_id(&self) -> u64 {
+        self.server.fleet_id
     }
 }

@@ -1,6 +1,6 @@
 //! The names of the keys. They are part of the stored format, which `docs/fleet.md` describes.
 
-use tower_weir::__fleet::{Kind, Scope};
+use tower_weir::__fleet::{RecordKind, RecordReport};
 use tower_weir::Identity;
 
 pub(crate) struct Keys {
@@ -26,23 +26,23 @@ impl Keys {
     }
 
     /// The keys of one exchange. They have the hash tag of the last, so that they share a slot.
-    pub(crate) fn scopes(&self, scopes: &[Scope]) -> Vec<String> {
-        let tag = scopes.last().map(digest).unwrap_or_default();
-        let key = |(index, scope): (usize, &Scope)| {
-            let kind = match scope.kind {
-                Kind::Lane => "lane",
-                Kind::Global => "global",
-                Kind::Budget => "budget",
+    pub(crate) fn records(&self, reports: &[RecordReport]) -> Vec<String> {
+        let tag = reports.last().map(digest).unwrap_or_default();
+        let key = |(index, report): (usize, &RecordReport)| {
+            let kind = match report.kind {
+                RecordKind::Lane => "lane",
+                RecordKind::Global => "global",
+                RecordKind::Budget => "budget",
             };
-            match index + 1 == scopes.len() {
+            match index + 1 == reports.len() {
                 true => format!("{}:{kind}:{{{tag}}}", self.start),
-                false => format!("{}:{kind}:{{{tag}}}:{}", self.start, digest(scope)),
+                false => format!("{}:{kind}:{{{tag}}}:{}", self.start, digest(report)),
             }
         };
-        scopes.iter().enumerate().map(key).collect()
+        reports.iter().enumerate().map(key).collect()
     }
 }
 
-fn digest(scope: &Scope) -> String {
-    blake3::hash(scope.name.as_bytes()).to_hex()[..32].into()
+fn digest(report: &RecordReport) -> String {
+    blake3::hash(report.name.as_bytes()).to_hex()[..32].into()
 }

@@ -1,6 +1,6 @@
 //! Running commands under a deadline, and the task that watches over the connections.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock, Weak};
@@ -26,6 +26,8 @@ static HEARTBEAT: LazyLock<Script> =
 pub(crate) struct Server {
     pub(crate) settings: RedisStoreBuilder,
     pub(crate) keys: Keys,
+    /// The same for all connections to one database that have one prefix.
+    pub(crate) fleet_id: u64,
     client: Client,
     /// This process, among the fleet's.
     id: String,
@@ -60,8 +62,19 @@ impl Server {
         let (beat, connections) = started.await.map_err(|error| problem(&client, error))?;
         let (condition, connections) = (Mutex::new(Condition::new(beat)), Mutex::new(connections));
         let on_outage = Arc::default();
-        let server =
-            Arc::new(Self { settings, keys, client, id, condition, connections, on_outage });
+        let info = client.get_connection_info();
+        let place = (info.addr().to_string(), info.redis_settings().db(), &settings.prefix);
+        let fleet_id = BuildHasherDefault::<DefaultHasher>::new().hash_one(place);
+        let server = Arc::new(Self {
+            settings,
+            keys,
+            fleet_id,
+            client,
+            id,
+            condition,
+            connections,
+            on_outage,
+        });
         tokio::spawn(watch(Arc::downgrade(&server), server.on_outage.clone()));
         Ok(server)
     }

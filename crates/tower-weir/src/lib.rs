@@ -91,15 +91,14 @@ mod money;
 mod provider;
 mod stack;
 mod support;
+mod wait;
 
-pub use admission::Alert;
+pub use admission::{Alert, Algorithm, Limits, Quota};
 pub use body::{Body, BodyError, BodyErrorKind};
 pub use call::{
     Deadline, Outcome, Priority, Refusal, RefusalKind, Report, RequestInfo, ResponseFuture, Scope,
     Source, Weir,
 };
-#[doc(hidden)]
-pub use fleet::seam as __fleet;
 pub use layers::batch::BatchLayer;
 pub use layers::budget::{BudgetLayer, BudgetSnapshot};
 pub use layers::cache::CacheLayer;
@@ -108,9 +107,7 @@ pub use layers::deadline::DeadlineLayer;
 pub use layers::grpc_channel::{GrpcChannel, GrpcChannelLayer};
 pub use layers::inspect::InspectLayer;
 pub use layers::meter::{MeterLayer, ModelSnapshot};
-pub use layers::rate_limit::{
-    Algorithm, LaneSnapshot, Limits, Quota, QuotaSnapshot, RateLimitLayer,
-};
+pub use layers::rate_limit::{LaneSnapshot, QuotaSnapshot, RateLimitLayer};
 pub use layers::retry::JitterRetryLayer;
 pub use layers::route::{RouteLayer, Target};
 pub use layers::single_flight::SingleFlightLayer;
@@ -120,6 +117,14 @@ pub use provider::{Api, Charge, Tokens, Usage, Verdict};
 pub use stack::{Config, InnerService, Snapshot, WeirLayer};
 pub use support::setting::{ConfigError, ConfigWarning};
 pub use support::store::{CacheStore, Identity, Lease};
+
+/// What `tower-weir-redis` is built on. It is no part of the public API, and changes without notice.
+#[doc(hidden)]
+pub mod __fleet {
+    #[cfg(feature = "__memory-store")]
+    pub use crate::fleet::memory::{MemoryServer, MemoryStore};
+    pub use crate::fleet::protocol::*;
+}
 
 #[cfg(all(doctest, feature = "client"))]
 #[doc = include_str!("../../../README.md")]

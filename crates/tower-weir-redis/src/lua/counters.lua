@@ -1,5 +1,6 @@
--- The three shapes of counter, as `quota/` in tower-weir has them. Times are in milliseconds since
--- the Unix epoch. Each function takes a counter's stored state, and its terms from the exchange.
+-- The three kinds of counter. `fleet/memory` in tower-weir has the same in Rust. Times are in
+-- milliseconds since the Unix epoch. Each function takes a counter's stored state, and its terms
+-- from the exchange.
 
 local floor, max, min, sqrt, huge = math.floor, math.max, math.min, math.sqrt, math.huge
 
@@ -14,17 +15,18 @@ local SLICE, SLICE_LEN = '<dd', 16
 
 ---@class Terms
 ---@field id string
----@field shape 'sliding'|'generated'|'bucket'|'period'
+---@field kind 'sliding'|'generated'|'bucket'|'period'
 ---@field window number
----@field ends number[] When this period ends, and the next.
+---@field period_ends number
+---@field next_period_ends number
 ---@field allowed number What may be spent in each window.
 ---@field size number What may be spent at once.
 ---@field is_even boolean
----@field has_twin boolean A `generated` counter stands beside it.
+---@field as_generated integer? The index, from 0, of the `generated` counter of the same quota.
 ---@field held number[]
----@field changes number[][]
+---@field changes { number: integer, at: number, amount: integer }[]
 ---@field claims number[][]
----@field wants_outlook boolean
+---@field wants_history boolean
 
 ---@class Counter
 ---@field sum number
@@ -38,17 +40,17 @@ local SLICE, SLICE_LEN = '<dd', 16
 ---@field peak_ends number?
 ---@field expires number?
 
----@class Shape
+---@class Kind
 ---@field advance fun(it: Counter, terms: Terms, now: number) Forgets what has lapsed.
 ---@field add fun(it: Counter, terms: Terms, at: number, amount: number) Less than 0 corrects.
 ---@field used fun(it: Counter, terms: Terms, now: number): number
 ---@field falls_to fun(it: Counter, terms: Terms, level: number): number 0 if it has long been so low.
 ---@field ends fun(it: Counter, terms: Terms, now: number): number When it will have nothing to keep.
 
----@type Shape, Shape, Shape
+---@type Kind, Kind, Kind
 local sliding, bucket, period = {}, {}, {}
----@type table<string, Shape>
-local SHAPES = { sliding = sliding, generated = sliding, bucket = bucket, period = period }
+---@type table<string, Kind>
+local KINDS = { sliding = sliding, generated = sliding, bucket = bucket, period = period }
 
 function sliding.advance(it, terms, now)
   local slices, from = it.slices or '', 1
@@ -103,7 +105,7 @@ end
 
 ---@param it Counter
 ---@return number[][] slices
-local function outlook(it)
+local function history(it)
   local slices = {}
   for from = 1, #(it.slices or ''), SLICE_LEN do
     local last, amount = struct.unpack(SLICE, it.slices, from)
@@ -151,7 +153,7 @@ end
 
 function period.advance(it, terms, now)
   if (it.ends or 0) <= now then
-    it.sum, it.ends = 0, terms.ends[1] > now and terms.ends[1] or terms.ends[2]
+    it.sum, it.ends = 0, terms.period_ends > now and terms.period_ends or terms.next_period_ends
   end
 end
 

@@ -1,16 +1,14 @@
--- One exchange: takes in a member's report, and grants as many of its claims as fit every scope.
+-- One exchange: takes in a member's reports, and grants as many of its claims as fit every record.
 
-local rule = exchange.rule
 -- A timer fires late by up to about this. The next call of an even flow makes up for it.
 local LATENESS = 20
 -- How late a member may come back, and keep its place in line.
 local GRACE = 250
-local MINUTE = 60000
 
 ---@param weight number[]
 ---@return number
 local function size_of(weight)
-  return weight[UPFRONT] + weight[FIRM] + weight[EXPECTED]
+  return weight[UPFRONT] + weight[FIXED_HOLD] + weight[OUTPUT_MEAN]
 end
 
 -- Members that wait take turns, call by call. A newcomer's comes right after the next.
@@ -54,83 +52,63 @@ local function ahead_of(head, turn)
   return all, sizes
 end
 
--- When a call fits a quota, by the rule of `Gate::fits` in tower-weir, and when at the earliest.
----@param head Head
----@param counter Counter
----@param terms Terms
+-- When a call fits the quota of the counter at `index`, and when at the earliest.
+---@param record Record
+---@param index integer
 ---@param call number[]
 ---@param ahead number
 ---@param now number
 ---@return number likely `huge` if that depends on what other calls do.
 ---@return number earliest
-local function quota_opening(head, counter, terms, call, ahead, now)
-  local falls_to = SHAPES[terms.shape].falls_to
-  local others = head.held[terms.id] or WEIGHTLESS
-  local all, window = plus(others, call, 1), terms.window
-  local generated = others[RATE] * (now + rule.transit) - others[RATE_BY_START]
-  generated = max(0, min(generated, others[CEILING], others[RATE] * window))
-  local doubt = rule.input_safety * sqrt(all[UPFRONT_VARIANCE])
-  local ending = min(generated, call[EXPECTED] + rule.output_safety * sqrt(call[VARIANCE]))
-  local to_come = (all[EXPECTED] + rule.output_safety * sqrt(all[VARIANCE])) * min(1, window / rule.duration)
-  -- A stream may stay open for hours. Calls that are long overdue are not waited for.
-  local is_held = head.calls > 0 and now < (head.booked or head.born) + max(window, MINUTE) + rule.duration * 3
-  ---@param more number
-  ---@return number
-  local function room_for(more)
-    local level = terms.size - ahead - call[UPFRONT] - all[FIRM] - more
-    -- A call that may not fit even an empty window has that window to itself.
-    if level < 0 and (is_held or ahead > 0) then return huge end
-    local time = falls_to(counter, terms, floor(max(0, level)))
-    return time > 0 and time + rule.transit or 0
-  end
-  local paced = terms.is_even and counter.paced or 0
-  local likely = (terms.shape == 'generated' or not terms.has_twin) and room_for(doubt + generated) or 0
-  if terms.shape == 'generated' then return likely, 0 end
-  likely = max(
-    likely,
-    room_for(doubt + ending),
-    room_for(to_come) - rule.duration / 2,
-    room_for(to_come + generated / 2) - rule.duration * 3
-  )
+local function quota_not_until(record, index, call, ahead, now)
+  local head, terms, counter = record.head, record.report.counters[index], record.counters[index]
+  ---@type QuotaView
+  local quota = {
+    terms = terms,
+    spent = counter,
+    spent_as_generated = terms.as_generated and record.counters[terms.as_generated + 1] or counter,
+    in_flight = head.calls > 0 and head.held[terms.id] or nil,
+    last_booked = head.booked or head.born,
+    ahead = ahead,
+  }
+  local likely, paced = fit(quota, call, now), terms.is_even and counter.paced or 0
   if terms.is_even and ahead > 0 then
-    likely = max(likely, paced + ahead / terms.allowed * window)
+    likely = max(likely, paced + ahead / terms.allowed * terms.window)
   end
   if max(likely, paced) <= now then return 0, 0 end
-  local refundable = terms.id:find('^requests') and 0 or others[UPFRONT]
-  local earliest = falls_to(counter, terms, max(0, terms.size - call[UPFRONT]) + refundable)
-  return max(likely, paced), max(min(earliest, likely), paced)
+  return max(likely, paced), max(min(earliest_fit(quota, call), likely), paced)
 end
 
--- Why a claim cannot be granted in this scope, if it cannot.
+-- Why a claim cannot be granted in this record, if it cannot.
 ---@param record Record
 ---@param claim integer
 ---@param turn number
 ---@param now number
 ---@return { likely: number, earliest: number, counter: integer? }?
-local function stop_for(record, claim, turn, now)
-  local head, scope = record.head, record.scope
-  if scope.kind == 'budget' then
-    local terms = scope.counters[1]
-    local is_left = record.counters[1].sum + head.held[terms.id][FIRM] < terms.size
+local function denial_in(record, claim, turn, now)
+  local head, report = record.head, record.report
+  if report.kind == 'budget' then
+    local terms = report.counters[1]
+    local is_left = record.counters[1].sum + head.held[terms.id][FIXED_HOLD] < terms.size
     return not is_left and { likely = huge, earliest = 0, counter = 0 } or nil
   end
   local calls_ahead, ahead = ahead_of(head, turn)
-  local stop = { likely = head.paused_until, earliest = head.paused_until }
-  if head.calls + calls_ahead >= (scope.max_calls or huge) then
-    stop.likely = huge
+  local denial = { likely = head.paused_until, earliest = head.paused_until }
+  if head.calls + calls_ahead >= (report.max_calls or huge) then
+    denial.likely = huge
   end
-  for index, terms in ipairs(scope.counters) do
+  for index, terms in ipairs(report.counters) do
     local call = terms.claims[claim]
     -- A call that uses no tokens, such as a listing of models, does not wait for any.
-    if size_of(call) > 0 then
-      local likely, earliest = quota_opening(head, record.counters[index], terms, call, ahead[terms.id] or 0, now)
-      if likely > stop.likely then
-        stop.likely, stop.counter = likely, index - 1
+    if size_of(call) > 0 and terms.kind ~= 'generated' then
+      local likely, earliest = quota_not_until(record, index, call, ahead[terms.id] or 0, now)
+      if likely > denial.likely then
+        denial.likely, denial.counter = likely, index - 1
       end
-      stop.earliest = max(stop.earliest, earliest)
+      denial.earliest = max(denial.earliest, earliest)
     end
   end
-  return stop.likely > now and stop or nil
+  return denial.likely > now and denial or nil
 end
 
 ---@param record Record
@@ -138,10 +116,10 @@ end
 ---@param now number
 local function book(record, claim, now)
   local holds = { calls = 1, held = {} }
-  for index, terms in ipairs(record.scope.counters) do
+  for index, terms in ipairs(record.report.counters) do
     local counter, call = record.counters[index], terms.claims[claim]
     holds.held[terms.id] = call
-    SHAPES[terms.shape].add(counter, terms, now, call[UPFRONT])
+    KINDS[terms.kind].add(counter, terms, now, call[UPFRONT])
     if terms.is_even then
       local is_on_time = counter.paced and now < counter.paced + LATENESS
       counter.paced = (is_on_time and counter.paced or now) + min(size_of(call) / terms.allowed, MOST_DEBT) * terms.window
@@ -158,7 +136,7 @@ end
 ---@param back_at number
 local function join_line(record, turn, granted, back_at)
   local sizes = {}
-  for _, terms in ipairs(record.scope.counters) do
+  for _, terms in ipairs(record.report.counters) do
     sizes[terms.id] = size_of(terms.claims[min(granted + 1, exchange.claims)])
   end
   record.head.line[MEMBER] = {
@@ -176,10 +154,10 @@ end
 ---@param now number
 ---@return number peak
 local function peak_of(counter, terms, now)
-  local shape = SHAPES[terms.shape]
-  local used = shape.used(counter, terms, now)
+  local kind = KINDS[terms.kind]
+  local used = kind.used(counter, terms, now)
   if (counter.peak_ends or 0) <= now or used > counter.peak then
-    counter.peak, counter.peak_ends = used, shape.ends(counter, terms, now)
+    counter.peak, counter.peak_ends = used, kind.ends(counter, terms, now)
   end
   return counter.peak
 end
@@ -188,34 +166,35 @@ end
 ---@param before number[] Each counter's peak before this exchange.
 ---@param now number
 ---@return table
-local function standing(record, before, now)
-  local head, readings = record.head, {}
-  for index, terms in ipairs(record.scope.counters) do
+local function state_of(record, before, now)
+  local head, states = record.head, {}
+  for index, terms in ipairs(record.report.counters) do
     local counter, all, own = record.counters[index], head.held[terms.id], record.member.held[terms.id]
-    local held = all[FIRM] + all[EXPECTED]
-    readings[index] = {
-      peaks = { before[index], peak_of(counter, terms, now) },
-      used = SHAPES[terms.shape].used(counter, terms, now),
+    local held = all[FIXED_HOLD] + all[OUTPUT_MEAN]
+    states[index] = {
+      peak_before = before[index],
+      peak_after = peak_of(counter, terms, now),
+      used = KINDS[terms.kind].used(counter, terms, now),
       held = held,
-      held_by_others = max(0, held - own[FIRM] - own[EXPECTED]),
-      outlook = terms.wants_outlook and outlook(counter) or nil,
+      held_by_others = max(0, held - own[FIXED_HOLD] - own[OUTPUT_MEAN]),
+      history = terms.wants_history and history(counter) or nil,
     }
   end
-  return { born = head.born, paused_until = head.paused_until, counters = readings }
+  return { born = head.born, paused_until = head.paused_until, counters = states }
 end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 ---@type Record[]
 local records = {}
-local answer = { lost = {}, granted = 0, scopes = {} }
-for index, scope in ipairs(exchange.scopes) do
-  local record = load(KEYS[index], scope, now)
+local answer = { lost = {}, granted = 0, records = {} }
+for index, report in ipairs(exchange.reports) do
+  local record = load(KEYS[index], report, now)
   -- A member that has given up on this exchange has made a later one.
-  if scope.number <= record.member.number then
+  if report.number <= record.member.number then
     return redis.error_reply('ERR this exchange has been overtaken')
   end
-  if scope.born and scope.born ~= record.head.born then
+  if report.born and report.born ~= record.head.born then
     table.insert(answer.lost, index - 1)
   end
   records[index], now = record, max(now, record.head.at)
@@ -228,24 +207,24 @@ end
 local before, turns = {}, {}
 for index, record in ipairs(records) do
   before[index], turns[index] = {}, leave_line(record.head, now)
-  for place, terms in ipairs(record.scope.counters) do
-    SHAPES[terms.shape].advance(record.counters[place], terms, now)
+  for place, terms in ipairs(record.report.counters) do
+    KINDS[terms.kind].advance(record.counters[place], terms, now)
     before[index][place] = peak_of(record.counters[place], terms, now)
   end
-  report(record, now)
+  take_in_report(record, now)
 end
 
--- A member stands in a scope's line only if the scopes before it have room.
+-- A member stands in a record's line only if the records before it have room.
 local lines = #records
-while answer.granted < exchange.claims and not answer.stop do
+while answer.granted < exchange.claims and not answer.denial do
   for index, record in ipairs(records) do
-    answer.stop = stop_for(record, answer.granted + 1, turns[index] + answer.granted, now)
-    if answer.stop then
-      answer.stop.scope, lines = index - 1, index
+    answer.denial = denial_in(record, answer.granted + 1, turns[index] + answer.granted, now)
+    if answer.denial then
+      answer.denial.record, lines = index - 1, index
       break
     end
   end
-  if not answer.stop then
+  if not answer.denial then
     answer.granted = answer.granted + 1
     for _, record in ipairs(records) do
       book(record, answer.granted, now)
@@ -253,15 +232,15 @@ while answer.granted < exchange.claims and not answer.stop do
   end
 end
 
-local back_at = min(now + TICK, answer.stop and answer.stop.likely or now)
-if answer.stop and answer.stop.likely == huge then
-  answer.stop.likely, back_at = nil, now + GRACE
+local back_at = min(now + TICK, answer.denial and answer.denial.likely or now)
+if answer.denial and answer.denial.likely == huge then
+  answer.denial.likely, back_at = nil, now + GRACE
 end
 for index, record in ipairs(records) do
   if index <= lines and exchange.backlog > answer.granted then
     join_line(record, turns[index], answer.granted, back_at)
   end
-  answer.scopes[index] = standing(record, before[index], now)
+  answer.records[index] = state_of(record, before[index], now)
   save(record, now)
 end
 return cmsgpack.pack(answer)

@@ -1,12 +1,13 @@
--- The record of one scope: a hash with its `head`, a field `c:ID` for each counter, and a field
--- `m:ID` for each member. All are MessagePack.
+-- The record of a lane, of the global limits or of a budget: a hash with its `head`, a field `c:ID`
+-- for each counter, and a field `m:ID` for each member. All are MessagePack, and the names of their
+-- fields are part of the stored format.
 
 local exchange, LEASE, TICK = cmsgpack.unpack(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local MEMBER = 'm:' .. exchange.member
 
 -- The places in a weight.
-local UPFRONT, UPFRONT_VARIANCE, FIRM, EXPECTED, VARIANCE, RATE, RATE_BY_START, CEILING =
-  1, 2, 3, 4, 5, 6, 7, 8
+local UPFRONT, UPFRONT_VARIANCE, FIXED_HOLD, OUTPUT_MEAN, OUTPUT_VARIANCE = 1, 2, 3, 4, 5
+local OUTPUT_RATE, RATE_TIMES_START, OUTPUT_CEILING = 6, 7, 8
 local WEIGHTLESS = { 0, 0, 0, 0, 0, 0, 0, 0 }
 
 ---@class Holds Calls in flight.
@@ -35,7 +36,7 @@ local WEIGHTLESS = { 0, 0, 0, 0, 0, 0, 0, 0 }
 
 ---@class Record
 ---@field key string
----@field scope table The member's report.
+---@field report table The member's report.
 ---@field head Head
 ---@field member Member
 ---@field counters Counter[]
@@ -71,12 +72,12 @@ local function add_holds(sum, holds, sign)
 end
 
 ---@param key string
----@param scope table
+---@param report table
 ---@param now number
 ---@return Record
-local function load(key, scope, now)
+local function load(key, report, now)
   local names = { 'head', MEMBER }
-  for index, terms in ipairs(scope.counters) do
+  for index, terms in ipairs(report.counters) do
     names[index + 2] = 'c:' .. terms.id
   end
   local fields = redis.pcall('HMGET', key, unpack(names))
@@ -88,10 +89,10 @@ local function load(key, scope, now)
   end
   local member = decode(fields[2], 'number') or { number = 0, calls = 0, held = {} }
   local counters = {}
-  for index = 1, #scope.counters do
+  for index = 1, #report.counters do
     counters[index] = decode(fields[index + 2], 'sum') or { sum = 0 }
   end
-  return { key = key, scope = scope, head = head, member = member, counters = counters }
+  return { key = key, report = report, head = head, member = member, counters = counters }
 end
 
 -- Frees what silent members held, and drops the counters of limits that are gone. Summing afresh
@@ -112,9 +113,9 @@ local function sweep(record, now)
     elseif member then
       redis.call('HDEL', record.key, name)
       -- The provider bills for a call whose caller has died.
-      local terms = record.scope.kind == 'budget' and record.scope.counters[1]
+      local terms = record.report.kind == 'budget' and record.report.counters[1]
       if terms and member.held[terms.id] then
-        period.add(record.counters[1], terms, now, member.held[terms.id][FIRM])
+        period.add(record.counters[1], terms, now, member.held[terms.id][FIXED_HOLD])
       end
     end
   end
@@ -123,18 +124,18 @@ end
 -- Takes in the member's report. What it holds replaces what it held, so a lost report does no harm.
 ---@param record Record
 ---@param now number
-local function report(record, now)
-  local head, scope, old = record.head, record.scope, record.member
+local function take_in_report(record, now)
+  local head, report, old = record.head, record.report, record.member
   if head.swept + TICK <= now then
     sweep(record, now)
   end
-  head.paused_until = max(head.paused_until, scope.paused_until or 0)
-  record.member = { number = scope.number, expires = now + LEASE, calls = scope.calls, held = {} }
-  for index, terms in ipairs(scope.counters) do
+  head.paused_until = max(head.paused_until, report.paused_until or 0)
+  record.member = { number = report.number, expires = now + LEASE, calls = report.calls, held = {} }
+  for index, terms in ipairs(report.counters) do
     record.member.held[terms.id] = terms.held
     for _, change in ipairs(terms.changes) do
-      if change[1] > old.number then
-        SHAPES[terms.shape].add(record.counters[index], terms, min(now, change[2]), change[3])
+      if change.number > old.number then
+        KINDS[terms.kind].add(record.counters[index], terms, min(now, change.at), change.amount)
       end
     end
   end
@@ -146,9 +147,9 @@ end
 ---@param now number
 local function save(record, now)
   local head, fields, ends = record.head, {}, max(now + LEASE, record.head.paused_until)
-  for index, terms in ipairs(record.scope.counters) do
+  for index, terms in ipairs(record.report.counters) do
     local counter = record.counters[index]
-    counter.expires = max(SHAPES[terms.shape].ends(counter, terms, now) + MAX_TRANSIT, counter.paced or 0)
+    counter.expires = max(KINDS[terms.kind].ends(counter, terms, now) + MAX_TRANSIT, counter.paced or 0)
     ends = max(ends, counter.expires)
     fields[2 * index - 1], fields[2 * index] = 'c:' .. terms.id, cmsgpack.pack(counter)
   end

@@ -6,5 +6,6 @@ mod connecting;
 mod failures;
 mod format;
 mod oddities;
+mod same_rule;
 mod sharing;
 mod support;

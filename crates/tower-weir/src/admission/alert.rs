@@ -1,5 +1,8 @@
 //! Telling the user that a quota or a budget is filling up.
 
+use std::ops::Range;
+
+use crate::endpoint::EntryName;
 use crate::support::clock::Time;
 use crate::support::setting::{Hook, Share};
 
@@ -8,10 +11,10 @@ pub(crate) type OnAlert = Hook<dyn Fn(&Alert) + Send + Sync>;
 /// Says that the use of a quota or a budget has passed one of its thresholds.
 #[derive(Clone)]
 pub struct Alert {
-    pub(crate) key: Box<str>,
-    pub(crate) unit: &'static str,
-    pub(crate) threshold: f64,
-    pub(crate) limit: f64,
+    key: Box<str>,
+    unit: &'static str,
+    threshold: f64,
+    limit: f64,
 }
 
 impl Alert {
@@ -34,13 +37,23 @@ impl Alert {
     pub fn limit(&self) -> f64 {
         self.limit
     }
+}
 
-    /// Warns, under a `name` that is safe to show, and calls the user. No lock may be held.
-    pub(crate) fn raise(&self, name: &str, on_alert: Option<&OnAlert>) {
-        let Self { unit, threshold, limit, .. } = self;
+/// A threshold that has been passed, and of which the user has yet to be told.
+#[derive(Debug)]
+pub(crate) struct Crossing {
+    pub(crate) unit: &'static str,
+    pub(crate) threshold: f64,
+    pub(crate) limit: f64,
+}
+
+impl Crossing {
+    /// Warns, and calls the user. No lock may be held, since their callback may use the layer.
+    pub(crate) fn raise(self, owner: &EntryName, on_alert: Option<&OnAlert>) {
+        let (name, Self { unit, threshold, limit }) = (&*owner.shown, self);
         tracing::warn!(name, unit, threshold, limit, "a threshold has been passed");
         if let Some(on_alert) = on_alert {
-            on_alert.0(self);
+            on_alert.0(&Alert { key: owner.key.clone(), unit, threshold, limit });
         }
     }
 }
@@ -56,30 +69,40 @@ impl std::fmt::Debug for Alert {
     }
 }
 
-/// Thresholds, each with the time until which it keeps quiet.
+/// The shares of one limit at which the user wants to be told.
 #[derive(Debug)]
-pub(crate) struct Alarm(Vec<(f64, Time)>);
+pub(crate) struct Thresholds(Vec<Threshold>);
 
-impl Alarm {
-    pub(crate) fn new(thresholds: &[Share]) -> Self {
-        Self(thresholds.iter().map(|threshold| (threshold.0, Time::ZERO)).collect())
+#[derive(Debug)]
+struct Threshold {
+    share: f64,
+    /// Use may hover around a threshold, so each is reported once in a window at most.
+    quiet_until: Time,
+}
+
+/// A change in the share of a limit that is in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Rise {
+    pub(crate) from: f64,
+    pub(crate) to: f64,
+}
+
+impl Thresholds {
+    pub(crate) fn new(shares: &[Share]) -> Self {
+        Self(shares.iter().map(|it| Threshold { share: it.0, quiet_until: Time::ZERO }).collect())
     }
 
-    pub(crate) fn is_set(&self) -> bool {
-        !self.0.is_empty()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    /// The thresholds that a rise in the share passes. They keep quiet for the rest of `span`.
-    pub(crate) fn passed(
-        &mut self,
-        (before, after): (f64, f64),
-        span: std::ops::Range<Time>,
-    ) -> impl Iterator<Item = f64> {
-        self.0.iter_mut().filter_map(move |(threshold, quiet_until)| {
-            let rings = before < *threshold && *threshold <= after && *quiet_until <= span.start;
-            rings.then(|| {
+    /// The thresholds that `rise` passes at the start of `span`. They keep quiet until its end.
+    pub(crate) fn passed(&mut self, rise: Rise, span: Range<Time>) -> impl Iterator<Item = f64> {
+        self.0.iter_mut().filter_map(move |Threshold { share, quiet_until }| {
+            let is_passed = rise.from < *share && *share <= rise.to && *quiet_until <= span.start;
+            is_passed.then(|| {
                 *quiet_until = span.end;
-                *threshold
+                *share
             })
         })
     }

@@ -1,70 +1,47 @@
-//! Counting what has been spent, and foreseeing what a call will spend. Limits and budgets share it.
+//! When a call may go: quotas, forecasts of size, and what is learned from the provider.
+//!
+//! All of this is arithmetic that takes `now`. Nothing here waits or does I/O.
+//!
+//! # How a call is admitted
+//!
+//! 1. The call's lane, a [`LaneState`], forecasts its tokens from those of earlier calls
+//!    (`forecast`). That makes it a [`Candidate`].
+//! 2. Each of the lane's quotas (`quota_state`) weighs the candidate in its own unit (`load`), and
+//!    applies the `rule`: does it fit beside what has been spent (`counter`) and what the calls in
+//!    flight will still spend? The answer is a time, and asking books nothing.
+//! 3. If that time has come for every quota (`quota_set`), the provider has not asked for a pause
+//!    (`learn`), and the limits across all lanes have room too (`global`), the call is booked.
+//! 4. The head of its response may announce quotas (`readings`) or throttle the lane.
+//! 5. When its body ends, the [`Booking`] is corrected by the usage that the provider reports.
+//!
+//! A `budget` is the same idea for money, with a much simpler rule.
 
 mod alert;
-mod bucket;
-mod calendar;
-mod pacer;
-mod sizes;
-mod sliding;
-
-use std::time::Duration;
+mod budget;
+mod cause;
+mod counter;
+mod forecast;
+mod global;
+mod lane;
+mod learn;
+mod limits;
+mod load;
+mod quota_set;
+mod quota_state;
+mod readings;
+pub(crate) mod rule;
 
 pub use alert::Alert;
-pub(crate) use alert::{Alarm, OnAlert};
-pub(crate) use bucket::Bucket;
-pub(crate) use calendar::{Calendar, DailyReset, Period};
-pub(crate) use pacer::Pacer;
-pub(crate) use sizes::{Forecast, Sizes};
-pub(crate) use sliding::Sliding;
-
-use crate::support::clock::Time;
-
-/// The longest that a call is taken to need to reach the provider, whose window starts only then.
-/// Counters can be asked about a moment this far back.
-pub(crate) const MAX_TRANSIT: Duration = Duration::from_millis(250);
-
-/// What has been spent of one quota.
-#[derive(Debug)]
-pub(crate) enum Counter {
-    Sliding(Sliding),
-    Bucket(Bucket),
-    Period(Period),
-}
-
-macro_rules! each {
-    ($counter:expr, $it:ident => $call:expr) => {
-        match $counter {
-            Counter::Sliding($it) => $call,
-            Counter::Bucket($it) => $call,
-            Counter::Period($it) => $call,
-        }
-    };
-}
-
-impl Counter {
-    pub(crate) fn add(&mut self, now: Time, amount: u64) {
-        if amount > 0 {
-            each!(self, counter => counter.add(now, amount));
-        }
-    }
-
-    /// Corrects what was added at `booked`. What has already lapsed stays as it was.
-    pub(crate) fn amend(&mut self, booked: Time, change: i64) {
-        if change != 0 {
-            each!(self, counter => counter.amend(booked, change));
-        }
-    }
-
-    /// What still counts at `time`, if nothing is added.
-    pub(crate) fn used(&self, time: Time) -> u64 {
-        each!(self, counter => counter.used(time))
-    }
-
-    /// From when on at most `level` counts, if nothing is added. That may be in the past.
-    pub(crate) fn falls_to(&self, level: u64) -> Time {
-        each!(self, counter => counter.falls_to(level))
-    }
-}
-
-#[cfg(test)]
-mod tests;
+pub(crate) use alert::{Crossing, OnAlert, Rise, Thresholds};
+pub(crate) use budget::{Balance, BudgetState, Held};
+pub(crate) use cause::{Blocked, Cause, NotUntil};
+pub(crate) use counter::{Calendar, Counter, DailyReset, MAX_TRANSIT};
+pub(crate) use forecast::Forecaster;
+pub(crate) use global::GlobalLimits;
+pub(crate) use lane::{Booking, CallEnding, Demand, LaneState, Observation, Pause};
+pub(crate) use learn::READING_LIFETIME;
+pub use limits::{Algorithm, Limits, Quota};
+pub(crate) use limits::{limit_setters, limit_table};
+pub(crate) use load::{Candidate, Estimate, InFlight, Load, Spent};
+pub(crate) use quota_set::QuotaSet;
+pub(crate) use quota_state::{QuotaState, output_over_time, portion};

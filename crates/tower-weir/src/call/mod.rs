@@ -47,5 +47,5 @@ pub use report::Report;
 pub(crate) use request::{Call, Recorder, Reuse};
 pub(crate) use scoped::Scoped;
 pub(crate) use settings::{ChainSettings, KeyFn};
-pub(crate) use state::{CallEnd, CallState, Origin, SendCount};
+pub(crate) use state::{CallEnd, CallState, Origin, SendWatch};
 pub(crate) use urgency::{SharedUrgency, Urgency};

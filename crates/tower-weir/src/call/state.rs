@@ -57,6 +57,22 @@ pub(crate) struct Origin {
 #[derive(Clone, Copy)]
 pub(crate) struct SendCount(u32);
 
+/// A [`SendCount`] together with its call, for a guard that outlives the borrow of the call.
+pub(crate) struct SendWatch {
+    state: Arc<CallState>,
+    before: SendCount,
+}
+
+impl SendWatch {
+    pub(crate) fn start(state: &Arc<CallState>) -> Self {
+        Self { state: state.clone(), before: state.send_count() }
+    }
+
+    pub(crate) fn is_sent(&self) -> bool {
+        self.state.is_sent_since(self.before)
+    }
+}
+
 /// What is known of a call at the moment when it ends. Its cost may still rise after that.
 #[derive(Clone)]
 pub(crate) struct CallEnd {

@@ -1,103 +1,12 @@
-//! State for each of a bounded number of keys.
+//! Who a call goes to, and the state that layers keep for each.
+//!
+//! The limiter has a lane for each endpoint, which is a host and a model, and the breaker has a
+//! circuit for each. A user's closure can divide calls in another way, as by tenant. [`Key`] names
+//! the entry that a call belongs to, and [`Keyed`] keeps the entries within a bound, since callers
+//! can invent any number of names.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+mod key;
+mod table;
 
-use dashmap::DashMap;
-use parking_lot::Mutex;
-
-use crate::support::clock::Time;
-use crate::support::setting::Count;
-
-/// The key that all share once the table is full.
-pub(crate) const OVERFLOW: &str = "(overflow)";
-
-/// The name of limits or a budget that all keys share.
-pub(crate) const GLOBAL: &str = "(global)";
-
-/// The default bound on lanes, circuits and the like.
-pub(crate) const DEFAULT_KEYS: Count = Count(10_000);
-
-/// How long an idle entry is kept for what it has learned, if there is room.
-const MEMORY: Duration = Duration::from_secs(600);
-/// A sweep visits every entry, so even a full table gets no more than one in this time.
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
-
-/// Stands in for a key that may be a credential, and of any length.
-pub(crate) fn disguise(key: &[u8]) -> String {
-    format!("#{}", &blake3::hash(key).to_hex()[..32])
-}
-
-/// A key as the user's closure gave it, for their callbacks. It must not be logged.
-pub(crate) fn abridged(key: &str) -> Box<str> {
-    key[..key.floor_char_boundary(256)].into()
-}
-
-pub(crate) trait Idle {
-    /// When this was last used, unless it still holds something that must not be forgotten.
-    fn idle_since(&self, now: Time) -> Option<Time>;
-}
-
-pub(crate) struct Keyed<T> {
-    entries: DashMap<Box<str>, Arc<T>>,
-    len: AtomicUsize,
-    capacity: usize,
-    next_sweep: Mutex<Time>,
-}
-
-impl<T: Idle> Keyed<T> {
-    pub(crate) fn new(capacity: Count) -> Self {
-        let capacity = capacity.as_usize();
-        Self { entries: DashMap::new(), len: 0.into(), capacity, next_sweep: Mutex::default() }
-    }
-
-    /// The entry for `key`. `make` is given `key` or, if there is no room for that, [`OVERFLOW`].
-    pub(crate) fn get(
-        &self,
-        key: &str,
-        now: impl FnOnce() -> Time,
-        make: impl FnOnce(&str) -> T,
-    ) -> Arc<T> {
-        if let Some(entry) = self.entries.get(key) {
-            return entry.clone();
-        }
-        self.sweep(now());
-        let key = if self.is_full() { OVERFLOW } else { key };
-        let entry = self.entries.entry(key.into()).or_insert_with(|| {
-            self.len.fetch_add(1, Relaxed);
-            Arc::new(make(key))
-        });
-        entry.clone()
-    }
-
-    /// Every entry, in the order of their keys.
-    pub(crate) fn all(&self, now: Time) -> Vec<Arc<T>> {
-        self.sweep(now);
-        let mut all: Vec<_> = self.entries.iter().map(|e| (e.key().clone(), e.clone())).collect();
-        all.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        all.into_iter().map(|(_, entry)| entry).collect()
-    }
-
-    pub(crate) fn is_any_in_use(&self) -> bool {
-        self.entries.iter().any(|entry| Arc::strong_count(&entry) > 1)
-    }
-
-    fn is_full(&self) -> bool {
-        self.len.load(Relaxed) >= self.capacity
-    }
-
-    fn sweep(&self, now: Time) {
-        let Some(mut next) = self.next_sweep.try_lock().filter(|next| **next <= now) else {
-            return;
-        };
-        *next = now + SWEEP_EVERY;
-        let memory = if self.is_full() { Duration::ZERO } else { MEMORY };
-        self.entries.retain(|_, entry| {
-            let is_kept = Arc::strong_count(entry) > 1
-                || entry.idle_since(now).is_none_or(|since| now < since + memory);
-            self.len.fetch_sub(usize::from(!is_kept), Relaxed);
-            is_kept
-        });
-    }
-}
+pub(crate) use key::{EntryName, GLOBAL, Key, OVERFLOW, disguise};
+pub(crate) use table::{DEFAULT_KEYS, Idle, Keyed};

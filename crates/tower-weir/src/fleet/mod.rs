@@ -1,47 +1,39 @@
-//! Sharing quotas and budgets between processes.
+//! Sharing quotas and budgets between processes, through a store such as Redis.
 //!
-//! Each lane or budget has a `Link`, whose task has one exchange with the store at a time. An
-//! exchange tells what its `Book`s have to report, and asks leave for the calls that wait.
+//! The store keeps a *record* for each lane, for the global limits and for each budget. A lane or a
+//! budget of one process is a *member* of the fleet. Its calls wait in its own queue, as they would
+//! with no store. For the first of them it makes an *exchange* (`protocol`): it reports what it has
+//! spent and what its calls in flight hold, and *claims* room for the calls that wait. The store
+//! applies the admission rule to the whole fleet's count, and grants as many claims as fit.
+//!
+//! | File | What it holds |
+//! |---|---|
+//! | `lane`, `budget` | what each kind of member asks, and what it does with the answer |
+//! | `own_share` | this process's part of the limits, which applies while the store is down |
+//! | `shared_quotas` | a lane's quotas in the store's terms |
+//! | `shared_record`, `shared_counter` | what a member has spent, until the store has confirmed it |
+//! | `membership`, `sync` | when a member speaks to the store, and the task that does so |
+//! | `names` | the names of records |
+//! | `memory` | a store in memory, for tests |
+//!
+//! Only `sync` waits or does I/O. The rest runs under its lane's or budget's lock.
 
-mod book;
-mod link;
-pub mod seam;
-mod tally;
+mod budget;
+mod lane;
+mod membership;
+#[cfg(feature = "__memory-store")]
+pub(crate) mod memory;
+mod names;
+mod own_share;
+pub(crate) mod protocol;
+mod shared_counter;
+mod shared_quotas;
+mod shared_record;
+mod sync;
+mod time;
 
-pub(crate) use book::Book;
-pub(crate) use link::{Link, Needs, Party, Step};
-pub(crate) use tally::{Shape, Tally, View};
-
-use std::time::Duration;
-
-use seam::{FleetStore, Millis};
-
-use crate::support::setting::{FOREVER, Hook};
-
-pub(crate) type Store = Hook<dyn FleetStore>;
-
-pub(crate) fn millis(duration: Duration) -> Millis {
-    duration.as_secs_f64() * 1000.0
-}
-
-/// Zero for a negative time.
-pub(crate) fn duration(millis: Millis) -> Duration {
-    Duration::try_from_secs_f64(millis.max(0.0) / 1000.0).unwrap_or(FOREVER)
-}
-
-/// The same moment on the store's clock and on ours, to turn times of one into the other.
-#[derive(Clone, Copy)]
-pub(crate) struct Now {
-    pub(crate) there: Millis,
-    pub(crate) here: crate::support::clock::Time,
-}
-
-impl Now {
-    pub(crate) fn to_store(self, time: crate::support::clock::Time) -> Millis {
-        self.there + millis(time) - millis(self.here)
-    }
-
-    pub(crate) fn to_local(self, time: Millis) -> crate::support::clock::Time {
-        duration(millis(self.here) + time - self.there)
-    }
-}
+pub(crate) use budget::{BudgetDenial, FleetBudget};
+pub(crate) use lane::{Asked, Claim, FleetLane, FleetLimiter, Receipt, Waiting};
+pub(crate) use membership::store_is_down;
+pub(crate) use names::{Fleet, LayerName, Store};
+pub(crate) use sync::{Member, Step, SyncTask};

@@ -9,7 +9,7 @@ use super::config::Config;
 use super::custom::{CustomLayers, InnerService};
 use crate::body::Body;
 use crate::call::{Chain, InnerError, impl_layer};
-use crate::fleet::{self, seam::FleetStore};
+use crate::fleet::{self, protocol::FleetStore};
 use crate::layers::batch::BatchLayer;
 use crate::layers::budget::{BudgetLayer, BudgetSnapshot};
 use crate::layers::cache::CacheLayer;

@@ -1,10 +1,13 @@
 //! A bound on the memory of requests that wait.
+//!
+//! Each waiting request takes a [`Place`] of its size, and gives it back by dropping it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::support::setting::Count;
 
+/// Room for a bulk job that queues 100,000 prompts of 20 kB at once.
 pub(crate) const DEFAULT_BYTES: Count = Count(2 << 30);
 
 /// What a waiting call costs beside its body. This bounds the number of calls too.
@@ -41,6 +44,7 @@ impl Backlog {
         })
     }
 
+    /// A place for a call with a body of this size, if there is room.
     pub(crate) fn enter(&self, body_len: usize) -> Option<Place> {
         let bytes = size_of_call(body_len);
         self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).ok()?;

@@ -1,4 +1,7 @@
 //! Time, as the state machines see it.
+//!
+//! They take `now` as an argument and never read a clock, so tests can drive them at any speed. A
+//! [`Time`] is a plain duration, which unlike an `Instant` has a zero and a maximum.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,6 +9,9 @@ use tokio::time::Instant;
 
 /// A moment, as the time since a [`Clock`] started.
 pub(crate) type Time = Duration;
+
+/// The steady clock and the system's drift apart by far less than this, unless the machine slept.
+const SUSPEND: Duration = Duration::from_secs(60);
 
 /// Follows tokio's clock, so that everything can be tested while it is paused.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +41,7 @@ impl Clock {
     /// as after a suspend, during which the steady one stands still.
     pub(crate) fn unix(&self, now: Time) -> Duration {
         let (steady, system) = (self.unix_start + now, system_time());
-        if system > steady + Duration::from_secs(60) { system } else { steady }
+        if system > steady + SUSPEND { system } else { steady }
     }
 }
 

@@ -5,3 +5,4 @@ pub(crate) mod clock;
 pub(crate) mod setting;
 pub(crate) mod store;
 pub(crate) mod telemetry;
+pub(crate) mod worker;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 use crate::admission::{Calendar, OnAlert};
 use crate::call::KeyFn;
 use crate::endpoint::DEFAULT_KEYS;
-use crate::fleet::Store;
+use crate::fleet::{LayerName, Store};
 use crate::support::backlog;
 use crate::support::setting::{Amount, Count, Expect, Share, Wait, Window};
 
@@ -24,6 +24,7 @@ pub(crate) struct Settings {
     pub(super) max_wait: Option<Wait>,
     #[serde(default = "default_bytes")]
     pub(super) max_queue_bytes: Count,
+    pub(super) name: Option<LayerName>,
     #[serde(skip)]
     pub(super) key: Option<KeyFn>,
     #[serde(skip)]
@@ -43,6 +44,7 @@ impl Settings {
             max_budgets: DEFAULT_KEYS,
             max_wait: None,
             max_queue_bytes: backlog::DEFAULT_BYTES,
+            name: None,
             key: None,
             on_alert: None,
             store: None,

@@ -5,28 +5,31 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::machine::{Health, Machine, Ticket};
+use super::machine::{Health, Machine, NotUntil, Ticket};
 use super::settings::{CircuitState, Settings};
-use crate::endpoint::Idle;
+use crate::call::{Refusal, RefusalKind, SendWatch};
+use crate::endpoint::{EntryName, Idle};
 use crate::support::clock::{Clock, Time};
 use crate::support::telemetry::snapshot;
+use crate::wait::{Denial, GaveUp, ON_CHANGE, QueueGroup, Resource, Turn, WaitQueue};
+
+/// The most that a refusal tells its caller to wait while probes are out, as one may end at once.
+const SOON: Duration = Duration::from_secs(1);
 
 pub(super) struct Circuit {
-    /// Safe to show.
-    pub(super) name: Box<str>,
-    /// For the user's callback alone.
-    key: Box<str>,
+    name: EntryName,
     settings: Arc<Settings>,
     clock: Clock,
     machine: Mutex<Machine>,
+    queue: WaitQueue<(), Permit>,
+    /// How often it has opened. A permit from before the last time is recalled.
     openings: AtomicU64,
-    /// A call that waits should look again.
-    pub(super) on_room: Notify,
     on_open: Notify,
 }
 
@@ -45,33 +48,46 @@ snapshot! {
 }
 
 impl Circuit {
-    pub(super) fn new(name: &str, key: Box<str>, settings: Arc<Settings>, clock: Clock) -> Self {
+    pub(super) fn new(name: EntryName, settings: Arc<Settings>, queues: Arc<QueueGroup>) -> Self {
         Self {
-            name: name.into(),
-            key,
+            name,
             settings,
-            clock,
+            clock: queues.clock,
             machine: Mutex::new(Machine::new()),
+            queue: WaitQueue::new(queues),
             openings: AtomicU64::new(0),
-            on_room: Notify::new(),
             on_open: Notify::new(),
         }
     }
 
-    /// A permit, or the state that denies it and the time when there may be one.
-    pub(super) fn admit(self: &Arc<Self>) -> Result<Permit, (CircuitState, Time)> {
+    /// A permit for a call that does not wait.
+    pub(super) fn admit_now(self: &Arc<Self>) -> Result<Permit, Refusal> {
+        self.admit().map_err(|not_until| self.refusal(GaveUp::TooLong(not_until)))
+    }
+
+    fn admit(self: &Arc<Self>) -> Result<Permit, NotUntil> {
         let openings = self.openings.load(SeqCst);
-        let ticket = self.update(|machine, now| {
-            machine.admit(&self.settings, now).map_err(|until| (machine.state(), until))
-        })?;
+        let ticket = self.update(|machine, now| machine.admit(&self.settings, now))?;
         Ok(Permit { circuit: self.clone(), ticket, openings, health: Health::Unknown })
+    }
+
+    pub(super) fn open_refusal(&self) -> Refusal {
+        let name = &self.name.shown;
+        let message = format!("the circuit for {name} is open, after too many failures");
+        Refusal::new(RefusalKind::CircuitOpen, message)
     }
 
     pub(super) fn snapshot(&self) -> CircuitSnapshot {
         self.update(|machine, now| {
             machine.advance(now);
-            let (calls, failures) = machine.counts(self.settings.window.0, now);
-            CircuitSnapshot { name: self.name.to_string(), state: machine.state(), calls, failures }
+            let state = machine.state();
+            let history = machine.history(self.settings.window.0, now);
+            CircuitSnapshot {
+                name: self.name.shown.to_string(),
+                state,
+                calls: history.map_or(0, |history| history.calls),
+                failures: history.map_or(0, |history| history.failures),
+            }
         })
     }
 
@@ -90,20 +106,57 @@ impl Circuit {
     }
 
     fn announce(&self, state: CircuitState) {
-        let circuit = &*self.name;
+        let circuit = &*self.name.shown;
         if state == CircuitState::Open {
             self.openings.fetch_add(1, SeqCst);
             self.on_open.notify_waiters();
+            // A waiting call whose deadline falls before the next probe can be told so now.
+            self.queue.rejoin_all();
             tracing::warn!(circuit, state = state.as_str(), "circuit changed");
         } else {
             tracing::info!(circuit, state = state.as_str(), "circuit changed");
         }
-        if state != CircuitState::HalfOpen {
-            self.on_room.notify_waiters();
-        }
+        self.queue.wake();
         if let Some(on_change) = &self.settings.on_change {
-            on_change.0(&self.key, state);
+            on_change.0(&self.name.key, state);
         }
+    }
+}
+
+impl Resource for Circuit {
+    type Need = ();
+    type Grant = Permit;
+    type Cause = CircuitState;
+
+    fn queue(&self) -> &WaitQueue<(), Permit> {
+        &self.queue
+    }
+
+    fn try_grant(self: &Arc<Self>, (): &(), turn: Turn) -> Result<Permit, Denial<CircuitState>> {
+        if turn.is_next {
+            return self.admit().map_err(Denial::NotYet);
+        }
+        let behind_others = NotUntil::uncertain(ON_CHANGE, CircuitState::HalfOpen);
+        let checked = self.update(|machine, now| machine.check(&self.settings, now));
+        Err(Denial::NotYet(checked.err().unwrap_or(behind_others)))
+    }
+
+    fn refusal(&self, why: GaveUp<CircuitState>) -> Refusal {
+        match why {
+            GaveUp::TooLong(not_until) | GaveUp::Deadline(not_until) => {
+                let wait = not_until.likely.saturating_sub(self.clock.now());
+                let is_open = not_until.cause == CircuitState::Open;
+                self.open_refusal().with_retry_after(if is_open { wait } else { wait.min(SOON) })
+            }
+            GaveUp::Full(bound) => {
+                let message = format!("calls that wait for a circuit fill {bound}");
+                Refusal::new(RefusalKind::QueueFull, message)
+            }
+        }
+    }
+
+    fn on_wait(&self, _: CircuitState) {
+        tracing::debug!(circuit = &*self.name.shown, "waiting for the circuit to close");
     }
 }
 
@@ -130,9 +183,9 @@ impl Permit {
     pub(super) async fn unless_recalled<F: Future + Unpin>(
         &self,
         mut attempt: F,
-        is_sent: impl Fn() -> bool,
+        send: &SendWatch,
     ) -> Option<F::Output> {
-        let is_recalled = || self.circuit.openings.load(SeqCst) != self.openings && !is_sent();
+        let is_recalled = || self.circuit.openings.load(SeqCst) != self.openings && !send.is_sent();
         let mut opened = pin!(self.circuit.on_open.notified().fuse());
         poll_fn(|cx| {
             if is_recalled() {
@@ -153,7 +206,7 @@ impl Drop for Permit {
         let Self { circuit, ticket, health, .. } = &*self;
         circuit.update(|machine, now| machine.record(&circuit.settings, *ticket, *health, now));
         if ticket.probe.is_some() && *health == Health::Unknown {
-            circuit.on_room.notify_one();
+            circuit.queue.wake();
         }
     }
 }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use super::history::History;
 use super::settings::{CircuitState, Settings, WhenOpen};
-use super::tally::Tally;
 use crate::support::clock::Time;
+use crate::wait;
+
+pub(super) type NotUntil = wait::NotUntil<CircuitState>;
 
 pub(super) struct Machine {
     state: State,
@@ -16,11 +19,17 @@ pub(super) struct Machine {
 
 enum State {
     /// Calls pass, and their outcomes are counted.
-    Closed(Tally),
+    Closed(History),
     /// No call passes.
     Open { until: Time },
-    /// A few calls pass, and the first outcome decides. Each has its number and its deadline.
-    HalfOpen { probes: Vec<(u64, Time)> },
+    /// A few calls pass, and the first outcome decides.
+    HalfOpen { probes: Vec<Probe> },
+}
+
+struct Probe {
+    number: u64,
+    /// When it gives up its place to another, so that a hung one cannot keep the circuit from closing.
+    deadline: Time,
 }
 
 /// Leave to make one call.
@@ -41,7 +50,7 @@ pub(super) enum Health {
 impl Machine {
     pub(super) fn new() -> Self {
         Self {
-            state: State::Closed(Tally::default()),
+            state: State::Closed(History::default()),
             epoch: 0,
             next_probe: 0,
             last_used: Time::ZERO,
@@ -64,24 +73,36 @@ impl Machine {
         }
     }
 
-    /// A ticket, or the time by which there will be one unless the circuit opens again.
-    pub(super) fn admit(&mut self, settings: &Settings, now: Time) -> Result<Ticket, Time> {
+    /// When a call may pass, if it cannot now. This takes no probe's place.
+    pub(super) fn check(&mut self, settings: &Settings, now: Time) -> Result<(), NotUntil> {
         self.last_used = now;
         self.advance(now);
-        let probe = match &mut self.state {
-            State::Closed(_) => None,
-            State::Open { until } => return Err(*until),
+        match &mut self.state {
+            State::Closed(_) => Ok(()),
+            State::Open { until } => Err(NotUntil::certain(*until, CircuitState::Open)),
             State::HalfOpen { probes } => {
-                probes.retain(|&(_, deadline)| now < deadline);
-                if probes.len() >= settings.probes.as_usize() {
-                    return Err(probes[0].1);
+                probes.retain(|probe| now < probe.deadline);
+                match probes.first().filter(|_| probes.len() >= settings.probes.as_usize()) {
+                    Some(oldest) => {
+                        Err(NotUntil::uncertain(oldest.deadline, CircuitState::HalfOpen))
+                    }
+                    None => Ok(()),
                 }
-                self.next_probe += 1;
-                probes.push((self.next_probe, now + settings.probe_timeout.get()));
-                Some(self.next_probe)
             }
-        };
-        Ok(Ticket { epoch: self.epoch, probe })
+        }
+    }
+
+    /// Lets a call pass, as a probe if the circuit is half open.
+    pub(super) fn admit(&mut self, settings: &Settings, now: Time) -> Result<Ticket, NotUntil> {
+        self.check(settings, now)?;
+        let mut ticket = Ticket { epoch: self.epoch, probe: None };
+        if let State::HalfOpen { probes } = &mut self.state {
+            self.next_probe += 1;
+            let deadline = now + settings.probe_timeout.get();
+            probes.push(Probe { number: self.next_probe, deadline });
+            ticket.probe = Some(self.next_probe);
+        }
+        Ok(ticket)
     }
 
     pub(super) fn record(
@@ -96,14 +117,14 @@ impl Machine {
         }
         let open = State::Open { until: now + settings.open_for.get() };
         match (&mut self.state, health) {
-            (State::HalfOpen { .. }, Health::Good) => self.enter(State::Closed(Tally::default())),
+            (State::HalfOpen { .. }, Health::Good) => self.enter(State::Closed(History::default())),
             (State::HalfOpen { .. }, Health::Bad) => self.enter(open),
             (State::HalfOpen { probes }, Health::Unknown) => {
-                probes.retain(|&(probe, _)| Some(probe) != ticket.probe);
+                probes.retain(|probe| Some(probe.number) != ticket.probe);
             }
-            (State::Closed(tally), Health::Good | Health::Bad) => {
-                tally.add(health == Health::Bad, settings.window.0, now);
-                if trips(tally, settings) {
+            (State::Closed(history), Health::Good | Health::Bad) => {
+                history.add(health == Health::Bad, settings.window.0, now);
+                if trips(history, settings) {
                     self.enter(open);
                 }
             }
@@ -111,11 +132,11 @@ impl Machine {
         }
     }
 
-    /// The calls and the failures in the window.
-    pub(super) fn counts(&mut self, window: Duration, now: Time) -> (u64, u64) {
-        let State::Closed(tally) = &mut self.state else { return (0, 0) };
-        tally.advance(window, now);
-        (tally.calls, tally.failures)
+    /// The calls in the window, which are counted only while the circuit is closed.
+    pub(super) fn history(&mut self, window: Duration, now: Time) -> Option<&History> {
+        let State::Closed(history) = &mut self.state else { return None };
+        history.advance(window, now);
+        Some(history)
     }
 
     /// An open circuit must not be forgotten.
@@ -130,13 +151,13 @@ impl Machine {
     }
 }
 
-fn trips(tally: &Tally, settings: &Settings) -> bool {
+fn trips(history: &History, settings: &Settings) -> bool {
     let min_calls = settings.min_calls.0;
-    let is_failing = tally.failures as f64 / tally.calls as f64 >= settings.failure_rate.0;
+    let is_failing = history.failures as f64 / history.calls as f64 >= settings.failure_rate.0;
     // After a busy minute the rate is slow to rise, and calls would spend their attempts meanwhile.
     // Opening early costs nothing where calls wait.
-    let is_down = settings.when_open == WhenOpen::Wait && tally.streak >= min_calls;
-    is_down || (tally.calls >= min_calls && is_failing)
+    let is_down = settings.when_open == WhenOpen::Wait && history.streak >= min_calls;
+    is_down || (history.calls >= min_calls && is_failing)
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! The `[circuit_breaker]` table, and the public names of a circuit's states.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -1,101 +1,77 @@
-//! A lane that many calls share: its ledger and its queue under one lock, and the task that lets
-//! the queue out.
+//! A lane that many calls share: its state under a lock, its queue, and the permits that it grants.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::{self, Handle};
-use tokio::sync::Notify;
 
-use super::account::{Account, Entry};
-use super::fleet::Member;
-use super::gate::Moment;
-use super::learn::Brake;
-use super::ledger::{Booking, End, Ledger};
-use super::limiter::Common;
-use super::opening::{Cause, ON_CHANGE, Opening};
-use super::queue::{Queue, Rank, is_hopeless};
-use crate::admission::Alert;
+use super::common::Common;
+use crate::admission::{
+    Blocked, Booking, CallEnding, Cause, Demand, LaneState, MAX_TRANSIT, NotUntil, Observation,
+    QuotaSet,
+};
 use crate::call::{Refusal, RefusalKind};
-use crate::endpoint::{GLOBAL, Idle};
+use crate::endpoint::{EntryName, GLOBAL, Idle};
+use crate::fleet::{Claim, FleetLane, Receipt, SyncTask, store_is_down};
 use crate::provider::{Host, Summary};
-use crate::support::clock::{Time, before};
+use crate::support::clock::Time;
 use crate::support::telemetry;
+use crate::wait::{Denial, GaveUp, ON_CHANGE, Resource, Turn, WaitQueue};
 
-/// The most calls that are let out under one hold of the lock.
-const BATCH: usize = 256;
+/// What a refusal tells its caller to wait, if it depends on other calls when there will be room.
+const SOON: Duration = Duration::from_secs(1);
 
 pub(super) struct Lane {
-    pub(super) names: Names,
+    pub(super) name: EntryName,
+    /// The model or pool whose limits apply.
+    pub(super) model: Option<Box<str>>,
     pub(super) common: Arc<Common>,
     /// A call of this lane has succeeded, so its name is not an invented one.
     pub(super) is_proven: AtomicBool,
+    pub(super) queue: WaitQueue<Demand, Permit>,
     state: Mutex<State>,
-    /// The first call in the queue should be looked at again.
-    on_change: Arc<Notify>,
-}
-
-pub(super) struct Names {
-    /// Safe to show.
-    pub(super) lane: Box<str>,
-    /// For the user's callback alone.
-    pub(super) key: Box<str>,
-    /// The model or pool whose limits apply.
-    pub(super) model: Option<Box<str>>,
+    /// Set in a fleet.
+    sync: Option<Arc<SyncTask>>,
 }
 
 pub(super) struct State {
-    pub(super) ledger: Ledger,
-    pub(super) queue: Queue,
-    /// Where the lane stands in the line for the global limits.
-    pub(super) place: Option<Rank>,
-    pub(super) fleet: Option<Box<Member>>,
-    /// The runtimes that have a [`Driver`]. Each needs its own, since another may stand idle.
-    drivers: Vec<runtime::Id>,
+    pub(super) admission: LaneState,
+    pub(super) fleet: Option<Box<FleetLane>>,
     last_used: Time,
 }
 
-/// Why a call cannot go yet.
-pub(super) struct Blocked {
-    pub(super) opening: Opening,
-    is_global: bool,
-}
-
-impl Blocked {
-    pub(super) fn by(opening: Opening) -> Self {
-        Self { opening, is_global: false }
-    }
-
-    pub(super) fn globally(opening: Opening) -> Self {
-        Self { opening, is_global: true }
-    }
-}
-
 impl Lane {
-    pub(super) fn new(names: Names, host: &'static Host, common: Arc<Common>) -> Self {
-        let Common { settings, clock, global, tables, .. } = &*common;
-        let limits = tables.lock().limits_of(names.model.as_deref());
-        let is_blind = limits.is_empty() && !global.is_limited();
-        let brake = (!settings.is_inbound).then(|| Brake::new(is_blind, host.is_paced));
-        let ledger = Ledger::new(
-            Account::new(limits, settings.own_alerts(), *clock),
-            brake,
-            host,
-            global.cold_hold(),
-        );
-        let (queue, last_used) = (Queue::default(), clock.now());
-        let fleet = Member::new(&names.lane, settings);
-        let state =
-            Mutex::new(State { ledger, queue, place: None, fleet, drivers: Vec::new(), last_used });
-        Self { names, common, is_proven: false.into(), state, on_change: Arc::default() }
+    pub(super) fn new(
+        name: EntryName,
+        model: Option<&str>,
+        host: &'static Host,
+        common: Arc<Common>,
+    ) -> Self {
+        let Common { settings, tables, global, queues, fleet, clock } = &*common;
+        let quotas = QuotaSet::new(tables.lock().limits_of(model), settings.own_alerts(), *clock);
+        let admission = if settings.is_inbound {
+            LaneState::inbound(quotas, global.clone())
+        } else {
+            LaneState::outbound(quotas, global.clone(), host)
+        };
+        let fleet = fleet.clone().map(|it| Box::new(FleetLane::new(it, &name.shown, &admission)));
+        Self {
+            name,
+            model: model.map(Box::from),
+            is_proven: false.into(),
+            queue: WaitQueue::new(queues.clone()),
+            sync: fleet.as_ref().map(|fleet| fleet.task().clone()),
+            state: Mutex::new(State { admission, fleet, last_used: clock.now() }),
+            common,
+        }
     }
 
-    pub(super) fn label(&self) -> [(&'static str, &'static str); 1] {
-        [("lane", telemetry::label(&self.names.lane, self.is_proven.load(Relaxed)))]
+    pub(super) fn label(&self) -> &'static str {
+        telemetry::label(&self.name.shown, self.is_proven.load(Relaxed))
     }
 
-    /// Runs `change` under the lock, and then raises the alerts that it caused.
+    /// Runs `change` under the lock, and then raises the alerts that it has caused.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
         let Common { settings, clock, global, .. } = &*self.common;
         let mut state = self.state.lock();
@@ -103,197 +79,180 @@ impl Lane {
         if settings.alert_at.is_empty() {
             return result;
         }
-        let own = std::mem::take(&mut state.ledger.account.alerts);
+        let own = std::mem::take(&mut state.admission.quotas.crossings);
         drop(state);
-        let raise = |alerts: Vec<Alert>, name: &str, key: &str| {
-            for alert in alerts {
-                Alert { key: key.into(), ..alert }.raise(name, settings.on_alert.as_ref());
-            }
-        };
-        raise(own, &self.names.lane, &self.names.key);
-        if global.is_limited() {
-            raise(global.take_alerts(), GLOBAL, GLOBAL);
+        for crossing in own {
+            crossing.raise(&self.name, settings.on_alert.as_ref());
+        }
+        for crossing in global.take_crossings() {
+            let name = EntryName { shown: GLOBAL.into(), key: GLOBAL.into() };
+            crossing.raise(&name, settings.on_alert.as_ref());
         }
         result
     }
 
     /// Like [`Self::update`], for a change that may let a waiting call go.
-    pub(super) fn loosen<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        self.update(|state, now| {
-            let result = change(state, now);
-            if !state.drivers.is_empty() {
-                self.wake();
-            }
-            result
-        })
-    }
-
-    /// Refuses a request whose input no quota can ever hold.
-    pub(super) fn check_size(
-        &self,
-        state: &State,
-        request: &Summary,
-        now: Time,
-    ) -> Result<(), Refusal> {
-        // How much of the input is cached, and so free, shows only in the answer.
-        if state.ledger.host.cached_is_free && request.stated_output.is_none() {
-            return Ok(());
-        }
-        let too_small = |account: &Account| account.too_small_for(request, now);
-        let quota =
-            too_small(&state.ledger.account).or_else(|| self.common.global.read(too_small)?);
-        quota.map_or(Ok(()), |quota| {
-            let input = request.sure_input;
-            let message = format!("an input of {input} tokens can never fit the quota of {quota}");
-            Err(Refusal::new(RefusalKind::TooLarge, message))
-        })
+    pub(super) fn release<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let result = self.update(change);
+        self.queue.wake();
+        result
     }
 
     /// Books a call if it is next and there is room.
-    pub(super) fn admit(
-        &self,
-        state: &mut State,
-        request: &Summary,
-        rank: Rank,
-        now: Time,
-    ) -> Result<Booking, Blocked> {
-        let entry = state.ledger.entry(request, now);
-        let moment = state.ledger.moment(&entry, self.common.settings.share_for(rank.priority()));
-        let mut opening = state.ledger.opening(&entry, &moment, rank.attempts);
-        if opening.likely <= now && state.queue.first().is_some_and(|first| first < rank) {
-            let is_asking = state.fleet.as_ref().is_some_and(|member| member.is_asking());
-            opening =
-                Opening::perhaps(ON_CHANGE, if is_asking { Cause::Store } else { Cause::Queue });
+    fn book(&self, state: &mut State, claim: &Claim, turn: Turn) -> Result<Booked, Blocked> {
+        let Claim { candidate, rank } = claim;
+        state.admission.not_until(candidate).check(candidate.now()).map_err(Blocked::by_lane)?;
+        if !turn.is_next {
+            let is_asking = state.fleet.as_ref().is_some_and(|fleet| fleet.is_asking());
+            let cause = if is_asking { Cause::Store } else { Cause::Queue };
+            return Err(Blocked::by_lane(NotUntil::uncertain(ON_CHANGE, cause)));
         }
-        if opening.likely > now {
-            return Err(Blocked::by(opening));
-        }
-        match state.fleet {
-            None => self.book(state, (entry, &moment), rank),
-            Some(_) => self.admit_in_fleet(state, (entry, &moment), rank),
-        }
-    }
-
-    /// Books a call that the lane has room for, if the global limits have too.
-    pub(super) fn book(
-        &self,
-        state: &mut State,
-        (entry, moment): (Entry, &Moment),
-        rank: Rank,
-    ) -> Result<Booking, Blocked> {
-        let global = self.common.global.book(&entry, moment, (rank, state.place));
-        let global = global.map_err(Blocked::globally)?;
-        let mut booking = state.ledger.book(entry);
-        booking.global = global;
-        Ok(booking)
-    }
-
-    pub(super) fn settle(
-        &self,
-        state: &mut State,
-        (booking, request): (&Booking, &Summary),
-        end: End<'_>,
-        now: Time,
-    ) {
-        let spent = state.ledger.settle(booking, request, end, now);
-        state.last_used = now;
-        if let Some(charge) = booking.global {
-            self.common.global.settle(&Entry { charge, ..booking.entry }, spent, now);
-        }
-        if let Some(member) = &mut state.fleet {
-            self.settle_in_fleet(member, booking, spent, now);
-        }
-    }
-
-    /// Sees to it that a task lets the queue out, now that the call of this rank is in it.
-    pub(super) fn drive(self: &Arc<Self>, rank: Rank) {
-        self.keep_linked();
-        let (runtime, mut state) = (Handle::current().id(), self.state.lock());
-        let has_driver = state.drivers.contains(&runtime);
-        state.drivers.extend((!has_driver).then_some(runtime));
-        let is_first = state.queue.first().is_none_or(|first| first >= rank);
-        drop(state);
-        if !has_driver {
-            tokio::spawn(Driver(Some(self.clone()), runtime).run());
-        } else if is_first {
-            self.wake();
-        }
-    }
-
-    pub(super) fn wake(&self) {
-        self.on_change.notify_waiters();
-    }
-
-    /// Lets out all that can go. Returns when to look again, or `None` if the queue is empty.
-    fn let_out(&self, state: &mut State, now: Time) -> Option<Time> {
-        let (mut again, mut place) = (Some(now), None);
-        for _ in 0..BATCH {
-            let Some((rank, waiter)) = state.queue.waiters.pop_first() else {
-                again = None;
-                break;
-            };
-            match self.admit(state, &waiter.request, rank, now) {
-                Ok(booking) => waiter.decide(Ok(booking.into())),
-                Err(Blocked { opening, .. })
-                    if !opening.is_pending() && is_hopeless(waiter.latest, &opening, now) =>
-                {
-                    waiter.decide(Err(opening.refusal(&self.names.lane, now)));
-                }
-                Err(Blocked { opening, is_global }) => {
-                    state.queue.waiters.insert(rank, waiter);
-                    (again, place) = (Some(opening.likely), is_global.then_some(rank));
-                    break;
-                }
+        match &mut state.fleet {
+            None => Ok(Booked { booking: state.admission.book(candidate, *rank)?, receipt: None }),
+            Some(fleet) => {
+                let granted = fleet.admit(&mut state.admission, claim)?;
+                Ok(Booked { booking: granted.booking, receipt: Some(granted.receipt) })
             }
         }
-        self.common.global.stand(&self.on_change, &mut state.place, place);
-        again
+    }
+
+    fn check_size(state: &State, request: &Summary, now: Time) -> Result<(), Refusal> {
+        let Some(quota) = state.admission.too_small_for(request, now) else { return Ok(()) };
+        let input = request.sure_input;
+        let message = format!("an input of {input} tokens can never fit the quota of {quota}");
+        Err(Refusal::new(RefusalKind::TooLarge, message))
     }
 }
 
-/// The task that lets a queue out. It sleeps on one timer, however long the queue is.
-struct Driver(Option<Arc<Lane>>, runtime::Id);
+impl Resource for Lane {
+    type Need = Demand;
+    type Grant = Permit;
+    type Cause = Cause;
 
-impl Driver {
-    async fn run(mut self) {
-        let Some(lane) = self.0.clone() else { return };
-        let mut let_out = |state: &mut State, now| {
-            let again = lane.let_out(state, now);
-            if again.is_none() {
-                self.0 = None;
-                state.drivers.retain(|&runtime| runtime != self.1);
-                lane.wake();
+    fn queue(&self) -> &WaitQueue<Demand, Permit> {
+        &self.queue
+    }
+
+    fn try_grant(self: &Arc<Self>, demand: &Demand, turn: Turn) -> Result<Permit, Denial<Cause>> {
+        let booked = self.update(|state, now| {
+            // A call that has been let into the queue is not refused for a limit learned since.
+            if !turn.is_queued {
+                Self::check_size(state, &demand.request, now).map_err(Denial::Refused)?;
             }
-            again.map(|again| (again, now))
+            let share = self.common.settings.share_for(turn.rank.priority());
+            let candidate = state.admission.candidate(demand, share, now);
+            let booked = self.book(state, &Claim { rank: turn.rank, candidate }, turn);
+            if turn.is_queued {
+                let waits_globally = booked.as_ref().is_err_and(|blocked| blocked.is_global);
+                let place = waits_globally.then_some(turn.rank);
+                state.admission.stand_in_line(self.queue.driver(), place);
+            }
+            booked.map_err(|Blocked { not_until, .. }| match (not_until.cause, &state.fleet) {
+                (Cause::StoreDown, _) => Denial::Refused(store_is_down()),
+                (Cause::Store, Some(it)) => {
+                    Denial::Asking { not_until, timeout: it.answer_timeout() }
+                }
+                _ => Denial::NotYet(not_until),
+            })
+        });
+        if let Some(sync) = &self.sync {
+            sync.start(self);
+        }
+        Ok(Permit::new(self.clone(), booked?, demand.request.clone()))
+    }
+
+    fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
+        let not_until = match why {
+            GaveUp::TooLong(not_until) => not_until,
+            GaveUp::Deadline(_) => return Refusal::deadline(),
+            GaveUp::Full(bound) => {
+                let message = format!("waiting calls fill {bound}");
+                return Refusal::new(RefusalKind::QueueFull, message).with_retry_after(SOON);
+            }
         };
-        loop {
-            // Made first, so that it sees every change from here on.
-            let changed = std::pin::pin!(lane.on_change.notified());
-            let Some((again, now)) = lane.update(&mut let_out) else { return };
-            if again <= now {
-                tokio::task::yield_now().await;
-                continue;
-            }
-            let timer = (again != ON_CHANGE).then(|| lane.common.clock.instant_of(again));
-            before(timer, changed).await;
-        }
+        let (NotUntil { likely, earliest, cause }, now) = (not_until, self.common.clock.now());
+        let depends_on_others = likely == ON_CHANGE || matches!(cause, Cause::Held(_));
+        let wait = if depends_on_others {
+            earliest.saturating_sub(now).max(SOON)
+        } else {
+            likely.saturating_sub(now)
+        };
+        let message = format!("the call cannot wait long enough for {}: {cause}", self.name.shown);
+        Refusal::new(RefusalKind::RateLimited, message).with_retry_after(wait)
     }
-}
 
-/// If the task goes down with its runtime, callers on other runtimes wake and queue again.
-impl Drop for Driver {
-    fn drop(&mut self) {
-        let Some(lane) = &self.0 else { return };
-        let mut state = lane.state.lock();
-        state.drivers.retain(|&runtime| runtime != self.1);
-        state.queue.waiters.clear();
-        lane.common.global.stand(&lane.on_change, &mut state.place, None);
+    /// The provider would count a call that leaves this late in a later window than we have.
+    fn has_lapsed(&self, permit: &Permit) -> bool {
+        permit.booked_at().is_some_and(|at| self.common.clock.now() > at + MAX_TRANSIT)
+    }
+
+    fn on_wait(&self, cause: Cause) {
+        tracing::debug!(lane = &*self.name.shown, %cause, "waiting for quota");
+    }
+
+    fn on_waited(&self, time: Duration) {
+        telemetry::QUEUE_WAIT.record(&[("lane", self.label())], time);
+    }
+
+    fn on_empty(&self) {
+        self.state.lock().admission.stand_in_line(self.queue.driver(), None);
     }
 }
 
 impl Idle for Lane {
     fn idle_since(&self, now: Time) -> Option<Time> {
         let state = self.state.lock();
-        (!state.ledger.is_needed(now)).then_some(state.last_used)
+        (!state.admission.is_needed(now)).then_some(state.last_used)
+    }
+}
+
+/// What has been booked for a call, here and in the fleet.
+pub(super) struct Booked {
+    pub(super) booking: Booking,
+    pub(super) receipt: Option<Receipt>,
+}
+
+/// Leave for one attempt to go. Dropping it unsettled gives back all that was booked.
+pub(super) struct Permit {
+    pub(super) lane: Arc<Lane>,
+    pub(super) request: Arc<Summary>,
+    /// `None` once it is settled. It is boxed, so that a call that waits does not carry its size.
+    booked: Option<Box<Booked>>,
+}
+
+impl Permit {
+    pub(super) fn new(lane: Arc<Lane>, booked: Booked, request: Arc<Summary>) -> Self {
+        Self { lane, request, booked: Some(Box::new(booked)) }
+    }
+
+    fn booked_at(&self) -> Option<Time> {
+        self.booked.as_ref().map(|booked| booked.booking.estimate.at)
+    }
+
+    /// Tells the lane what a response has shown, or how the call has ended, or both at once.
+    pub(super) fn report(&mut self, seen: Option<&Observation>, ending: Option<CallEnding<'_>>) {
+        let settled = self.booked.take_if(|_| ending.is_some());
+        let Some(Booked { booking, receipt }) = settled.as_deref().or(self.booked.as_deref())
+        else {
+            return;
+        };
+        self.lane.release(|state, now| {
+            if let Some(seen) = seen {
+                let by_peers = |unit| receipt.map_or(0, |receipt| receipt.spent_by_peers(unit));
+                state.admission.observe(booking, seen, by_peers, now);
+            }
+            let Some(ending) = ending else { return };
+            let spent = state.admission.settle(booking, &self.request, ending, now);
+            state.last_used = now;
+            if let (Some(fleet), Some(receipt)) = (&mut state.fleet, receipt) {
+                fleet.settle(booking, receipt, spent, now);
+            }
+        });
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.report(None, Some(CallEnding::Unsent));
     }
 }

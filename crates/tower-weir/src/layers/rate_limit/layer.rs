@@ -1,4 +1,4 @@
-//! The layer as a user builds it.
+//! The layer as a user builds it, and what it does with each call.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,15 +8,21 @@ use http::HeaderName;
 use http::request::Parts;
 
 use super::limiter::Limiter;
-use super::limits::{Algorithm, Limits, Quota, limit_setters};
+use super::reservation::Reservation;
 use super::settings::{Pool, Reserve, Settings};
 use super::snapshot::LaneSnapshot;
-use crate::admission::{Alert, DailyReset};
-use crate::call::Priority;
-use crate::fleet::Store;
-use crate::fleet::seam::FleetStore;
+use crate::admission::{Alert, Algorithm, DailyReset, Demand, Limits, Quota, limit_setters};
+use crate::call::{Call, ChainSettings, InnerError, Middleware, Next, Priority, Reply, impl_layer};
+use crate::fleet::protocol::FleetStore;
+use crate::fleet::{LayerName, Store};
 use crate::provider::Charge;
 use crate::support::setting::{Count, Factor, Header, Hook, Share, Wait, setters};
+use crate::support::telemetry::Gauges;
+use crate::wait::{self, WaitRules};
+
+/// With no `max_wait`, a call is refused if its lane is sure to stay closed for this long. That
+/// outlasts any quota of minutes, and tells the caller at once of one that is spent for the day.
+const MAX_CLOSED: Duration = Duration::from_secs(300);
 
 /// Lets calls out as fast as the quotas of requests and tokens allow, and queues the rest.
 ///
@@ -49,7 +55,7 @@ use crate::support::setting::{Count, Factor, Header, Hook, Share, Wait, setters}
 #[derive(Clone)]
 #[must_use]
 pub struct RateLimitLayer {
-    pub(super) limiter: Arc<Limiter>,
+    limiter: Arc<Limiter>,
 }
 
 impl RateLimitLayer {
@@ -126,6 +132,11 @@ impl RateLimitLayer {
         max_queue_bytes(bytes: u64) as Count;
         /// How many lanes are kept. Any more share one. The default is 10,000.
         max_lanes(lanes: u64) as Count;
+        /// Keeps this limiter's counts apart, in a [`store`](Self::store), from other limiters'.
+        ///
+        /// Limiters with the same name, or with none, share the count of each lane. Name them where
+        /// they guard different things by the same key, such as two routes of one service.
+        name(name: &str) as LayerName;
     }
 
     /// Reads a call's [`Priority`] from this header, unless it has the extension.
@@ -170,8 +181,7 @@ impl RateLimitLayer {
 
     /// Replaces the limits of a model, or of the pool that it is in, while running.
     pub fn set_model_limits(&self, model: &str, limits: Limits) {
-        let pool = self.limiter.pools.get(Some(model)).cloned().flatten();
-        let name = pool.unwrap_or_else(|| model.into());
+        let name = self.limiter.pool_of(Some(model)).unwrap_or(model).to_owned();
         self.limiter.configure(|tables| _ = tables.models.0.insert(name, limits));
     }
 
@@ -183,7 +193,7 @@ impl RateLimitLayer {
 
     /// Every lane as it is now, in the order of their names, and then the global limits.
     pub fn snapshot(&self) -> Vec<LaneSnapshot> {
-        self.limiter.snapshot().map(|(_, lane)| lane).collect()
+        self.limiter.snapshot().map(|labelled| labelled.lane).collect()
     }
 
     pub(crate) fn from_settings(settings: Settings) -> Self {
@@ -201,6 +211,35 @@ impl RateLimitLayer {
         let mut settings = self.limiter.common.settings.clone();
         change(&mut settings);
         Self::from_settings(settings)
+    }
+}
+
+impl_layer!(RateLimitLayer);
+
+impl Middleware for RateLimitLayer {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        self.limiter.keep_published();
+        let lane = self.limiter.lane_of(call);
+        let demand = Demand { request: call.summary().clone(), attempts: call.state.attempts() };
+        let own_max_wait = self.limiter.common.settings.max_wait.map(Wait::get);
+        let max_wait = own_max_wait.into_iter().chain(call.max_wait).min();
+        let rules = WaitRules { max_wait, max_closed: Some(MAX_CLOSED), ..WaitRules::default() };
+
+        let reservation = match wait::acquire(&lane, call, demand, rules).await {
+            Ok(permit) => Reservation::new(permit, call),
+            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
+        };
+        let mut reply = next.call(call).await?;
+        reservation.follow(&mut reply);
+        Ok(reply)
+    }
+
+    fn configure(&self, chain: &mut ChainSettings) {
+        let settings = &self.limiter.common.settings;
+        chain.keys.extend(settings.key.clone());
+        if let Some(header) = &settings.priority_header {
+            chain.priority_header = Some(header.0.clone());
+        }
     }
 }
 

@@ -1,56 +1,19 @@
 //! Spending all of a quota without being refused.
 //!
-//! `wait` gets a call its `Booking` from a `Lane`, and a `Reservation` settles it. All arithmetic
-//! is in the lane's `Ledger`: an `Account` of `Gate`s, one for each quota, and what `learn` finds.
+//! The `limiter` finds a call's `lane`. The lane grants the call a permit when `admission` says
+//! that it fits, and until then the call stands in the lane's queue (`wait`). Once it is on its
+//! way, a `reservation` follows its response, and corrects what was booked by what it really used.
+//! With a store, the lane is also a member of a fleet (`sharing`).
 
-mod account;
-mod fleet;
-mod gate;
-mod global;
+mod common;
 mod lane;
 mod layer;
-mod learn;
-mod ledger;
 mod limiter;
-mod limits;
-mod load;
-mod opening;
-mod queue;
 mod reservation;
 mod settings;
+mod sharing;
 mod snapshot;
-mod wait;
 
 pub use layer::RateLimitLayer;
-pub use limits::{Algorithm, Limits, Quota};
-use reservation::Reservation;
 pub(crate) use settings::Settings;
 pub use snapshot::{LaneSnapshot, QuotaSnapshot};
-
-use crate::call::Reply;
-use crate::call::{Call, ChainSettings};
-use crate::call::{InnerError, Middleware, Next, impl_layer};
-use crate::support::telemetry::Gauges;
-
-impl_layer!(RateLimitLayer);
-
-impl Middleware for RateLimitLayer {
-    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
-        let lane = self.limiter.lane_of(call);
-        self.limiter.keep_published();
-        let reservation = match wait::admit(&lane, call).await {
-            Ok(booking) => Reservation::new(lane, booking, call),
-            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
-        };
-        let mut reply = next.call(call).await?;
-        reservation.follow(&mut reply);
-        Ok(reply)
-    }
-
-    fn configure(&self, intake: &mut ChainSettings) {
-        intake.keys.extend(self.limiter.common.settings.key.clone());
-        if let Some(header) = &self.limiter.common.settings.priority_header {
-            intake.priority_header = Some(header.0.clone());
-        }
-    }
-}

@@ -1,79 +1,73 @@
-//! An admitted call's hold on its lane.
+//! Following an admitted call to its end.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lane::Lane;
-use super::ledger::{Answer, Booking, End};
-use crate::call::Reply;
-use crate::call::{Call, CallState, SendCount};
-use crate::provider::{Ending, Judgement, Summary, Verdict, quota_readings};
+use super::lane::Permit;
+use crate::admission::{CallEnding, Observation, Pause};
+use crate::call::{Call, Reply, SendWatch};
+use crate::provider::{Ending, Judgement, Verdict, quota_readings};
 use crate::support::telemetry;
 
-/// Settles its booking exactly once: when the response ends, or else when it is dropped.
+/// Settles its permit exactly once: when the response ends, or else when it is dropped.
 pub(super) struct Reservation {
-    lane: Arc<Lane>,
-    booking: Option<Box<Booking>>,
-    request: Arc<Summary>,
-    journey: Arc<CallState>,
-    admitted: SendCount,
+    permit: Permit,
+    send: SendWatch,
 }
 
 impl Reservation {
-    pub(super) fn new(lane: Arc<Lane>, booking: Box<Booking>, call: &Call) -> Self {
-        lane.keep_linked();
-        let (request, journey) = (call.summary().clone(), call.state.clone());
-        Self { lane, booking: Some(booking), request, admitted: journey.send_count(), journey }
+    pub(super) fn new(permit: Permit, call: &Call) -> Self {
+        Self { permit, send: SendWatch::start(&call.state) }
     }
 
     /// Learns from the response's head now, and settles when its body ends.
     pub(super) fn follow(mut self, reply: &mut Reply) {
-        if reply.refusal().is_some() || !self.journey.is_sent_since(self.admitted) {
+        // The provider has not seen a call that a cache below has answered. An inbound limit is on
+        // what callers ask of the user's service, however that service gets its answers.
+        if reply.refusal().is_some() || !(self.send.is_sent() || self.is_inbound()) {
             return;
         }
-        let mut answer = self.answer(reply.judgement());
-        answer.readings = quota_readings(&reply.head.headers);
+        let readings = quota_readings(&reply.head.headers);
+        let seen = Observation { readings, ..self.observe(reply.judgement()) };
         if let Some((_, ending)) = reply.as_whole() {
-            return self.tell(Some(&answer), Some(End::Answered(ending)));
+            return self.permit.report(Some(&seen), Some(CallEnding::Answered(ending)));
         }
-        self.tell(Some(&answer), None);
-        let has_paused = answer.pause.is_some();
+        self.permit.report(Some(&seen), None);
+        let has_paused = seen.pause.is_some();
         reply.on_end(move |ending: &Ending| {
             // A throttle can also come as an event, or in trailers.
-            let late = (!has_paused).then(|| self.answer(ending.judgement()));
-            let late = late.filter(|answer| answer.pause.is_some());
-            self.tell(late.as_ref(), Some(End::Answered(ending)));
+            let late = (!has_paused).then(|| self.observe(ending.judgement()));
+            let late = late.filter(|seen| seen.pause.is_some());
+            self.permit.report(late.as_ref(), Some(CallEnding::Answered(ending)));
         });
     }
 
-    fn answer(&self, Judgement { verdict, advice, .. }: Judgement) -> Answer {
-        let is_pushback = self.request.format.is_grpc() && advice.wait.is_some();
-        let pause = (verdict == Verdict::Throttled || is_pushback).then_some(advice.wait);
+    fn observe(&self, Judgement { verdict, advice, .. }: Judgement) -> Observation {
+        let Permit { lane, request, .. } = &self.permit;
         if verdict == Verdict::Throttled {
-            telemetry::THROTTLED.add(&self.lane.label(), 1);
-        } else if verdict == Verdict::Success && !self.lane.is_proven.load(Relaxed) {
-            self.lane.is_proven.store(true, Relaxed);
+            telemetry::THROTTLED.add(&[("lane", lane.label())], 1);
+        } else if verdict == Verdict::Success && !lane.is_proven.load(Relaxed) {
+            lane.is_proven.store(true, Relaxed);
         }
-        Answer { verdict, pause, readings: [None; 4] }
+        let is_pushback = request.format.is_grpc() && advice.wait.is_some();
+        let is_pause = verdict == Verdict::Throttled || is_pushback;
+        let pause = is_pause.then_some(Pause { hint: advice.wait });
+        Observation { verdict, pause, readings: Default::default() }
     }
 
-    fn tell(&mut self, answer: Option<&Answer>, end: Option<End<'_>>) {
-        let settled = self.booking.take_if(|_| end.is_some());
-        let Some(booking) = settled.as_ref().or(self.booking.as_ref()) else { return };
-        self.lane.loosen(|state, now| {
-            if let Some(answer) = answer {
-                state.ledger.answer(booking, answer, now);
-            }
-            if let Some(end) = end {
-                self.lane.settle(state, (booking, &self.request), end, now);
-            }
-        });
+    fn is_inbound(&self) -> bool {
+        self.permit.lane.common.settings.is_inbound
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let is_sent = self.journey.is_sent_since(self.admitted);
-        self.tell(None, Some(if is_sent { End::Unanswered } else { End::Unsent }));
+        let ending = if self.send.is_sent() {
+            CallEnding::Unanswered
+        } else if self.is_inbound() {
+            CallEnding::TurnedAway
+        } else {
+            CallEnding::Unsent
+        };
+        self.permit.report(None, Some(ending));
     }
 }

@@ -1,12 +1,10 @@
-//! The `[limit]` table.
+//! The `[limit]` table, and the part of it that can change while running.
 
 use serde::Deserialize;
 
-use super::limits::{Algorithm, Limits, limit_table};
-use crate::admission::OnAlert;
-use crate::call::KeyFn;
-use crate::call::Priority;
-use crate::fleet::Store;
+use crate::admission::{Algorithm, Limits, OnAlert, limit_table};
+use crate::call::{KeyFn, Priority};
+use crate::fleet::{LayerName, Store};
 use crate::support::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
 
 limit_table! {
@@ -22,6 +20,7 @@ limit_table! {
         pub(super) priority_header: Option<Header>,
         pub(super) reserve: Option<Reserve>,
         pub(super) alert_at: Vec<Share>,
+        pub(super) name: Option<LayerName>,
         #[serde(skip)]
         pub(super) on_alert: Option<OnAlert>,
         #[serde(skip)]

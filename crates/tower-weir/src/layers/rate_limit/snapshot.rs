@@ -1,12 +1,8 @@
 //! What the limiter shows of itself.
 
-use std::collections::BTreeMap;
-
-use super::account::Account;
-use super::limiter::Limiter;
-use crate::endpoint::GLOBAL;
+use crate::admission::QuotaSet;
 use crate::support::clock::Time;
-use crate::support::telemetry::{self, Gauges, Publisher, Readings, snapshot};
+use crate::support::telemetry::snapshot;
 
 snapshot! {
     /// One lane, or the global limits, at one moment.
@@ -41,61 +37,16 @@ snapshot! {
 }
 
 impl LaneSnapshot {
-    fn new(name: &str, account: &Account, now: Time) -> Self {
-        let quotas = account.binding().map(|gate| QuotaSnapshot {
-            unit: gate.quota.unit.as_str(),
-            limit: gate.quota.amount,
-            window_seconds: gate.quota.window.as_secs_f64(),
-            used: gate.counter.used(now),
-            is_learned: gate.announced.is_some(),
+    /// With no queue and no pause, which the global limits do not have.
+    pub(super) fn new(name: &str, set: &QuotaSet, now: Time) -> Self {
+        let quotas = set.binding().map(|state| QuotaSnapshot {
+            unit: state.quota.unit.as_str(),
+            limit: state.quota.amount,
+            window_seconds: state.quota.window.as_secs_f64(),
+            used: state.counter.used(now),
+            is_learned: state.announced.is_some(),
         });
-        let (name, in_flight) = (name.into(), account.in_flight);
+        let (name, in_flight) = (name.into(), set.in_flight.calls());
         Self { name, in_flight, queued: 0, paused_seconds: 0.0, quotas: quotas.collect() }
-    }
-}
-
-impl Limiter {
-    /// Each lane with its label, and then the global limits.
-    pub(super) fn snapshot(&self) -> impl Iterator<Item = (&'static str, LaneSnapshot)> {
-        let now = self.common.clock.now();
-        let lanes = self.lanes.all(now).into_iter().map(|lane| {
-            let snapshot = lane.update(|state, now| {
-                let paused_until = state.ledger.brake.as_ref().map(|brake| brake.paused_until);
-                LaneSnapshot {
-                    queued: state.queue.waiters.len() as u64,
-                    paused_seconds: paused_until.unwrap_or(now).saturating_sub(now).as_secs_f64(),
-                    ..LaneSnapshot::new(&lane.names.lane, &state.ledger.account, now)
-                }
-            });
-            (lane.label()[0].1, snapshot)
-        });
-        let all = self.common.global.read(|account| LaneSnapshot::new(GLOBAL, account, now));
-        lanes.chain(all.map(|all| (GLOBAL, all)))
-    }
-}
-
-impl Gauges for Limiter {
-    fn publisher(&self) -> &Publisher {
-        &self.publisher
-    }
-
-    fn publish(&self, readings: &mut Readings) -> bool {
-        let (mut depths, mut shares) = (BTreeMap::new(), BTreeMap::new());
-        let mut is_busy = false;
-        for (label, lane) in self.snapshot() {
-            *depths.entry(label).or_insert(0) += lane.queued;
-            for quota in &lane.quotas {
-                let share = shares.entry((label, quota.unit)).or_insert(0.0);
-                *share = f64::max(*share, quota.used as f64 / quota.limit as f64);
-            }
-            is_busy |= lane.queued + lane.in_flight > 0;
-        }
-        for (lane, depth) in depths {
-            readings.set(&telemetry::QUEUE_DEPTH, &[("lane", lane)], depth as f64);
-        }
-        for (&(lane, unit), &share) in &shares {
-            readings.set(&telemetry::QUOTA_USED, &[("lane", lane), ("unit", unit)], share);
-        }
-        is_busy || shares.values().any(|&share| share > 0.0)
     }
 }

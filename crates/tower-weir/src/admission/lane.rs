@@ -1,0 +1,320 @@
+//! A lane's state machine: what it has spent, what it holds and what it has learned.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cause::{Blocked, NotUntil};
+use super::counter::MAX_TRANSIT;
+use super::forecast::Forecaster;
+use super::global::{Asker, GlobalLimits};
+use super::learn::{Throttle, ThrottledCall};
+use super::limits::Quota;
+use super::load::{Candidate, Estimate, Spent};
+use super::quota_set::QuotaSet;
+use super::readings::{self, Explained, OwnSpending};
+use crate::provider::{Charge, Ending, Host, QuotaReading, Summary, Unit, Verdict};
+use crate::support::clock::Time;
+use crate::support::worker::Worker;
+use crate::wait::Rank;
+
+/// The most that a call holds for its output while neither outputs nor a quota of them are known.
+/// It still holds that when the first answer announces one, so it must not be a huge cap.
+const BLIND_HOLD: u64 = 4096;
+/// With each response, the longest recent wait for a head wears off by one in this many parts.
+const TRANSIT_MEMORY: u32 = 64;
+/// A 429 is explained by a quota that shows less than this many times the call's input as left,
+/// since the provider's estimate of the input may be well above ours.
+const REFUSAL_MARGIN: f64 = 2.0;
+
+/// One value for each [`Unit`].
+type PerUnit<T> = [T; Unit::ALL.len()];
+
+pub(crate) struct LaneState {
+    pub(crate) quotas: QuotaSet,
+    pub(crate) global: Arc<GlobalLimits>,
+    /// Where the lane stands in the line for the global limits, if it does.
+    place: Option<Rank>,
+    /// `None` for an inbound lane: the service below is the user's own, and teaches nothing.
+    throttle: Option<Throttle>,
+    host: &'static Host,
+    forecaster: Forecaster,
+    /// The longest recent wait for a response's head, which no call's way there can exceed.
+    transit: Option<Duration>,
+}
+
+/// What a lane must know of a call that asks for quota.
+#[derive(Clone)]
+pub(crate) struct Demand {
+    pub(crate) request: Arc<Summary>,
+    /// How often the call has been tried before.
+    pub(crate) attempts: u32,
+}
+
+/// What was booked for an admitted call. It must be settled exactly once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Booking {
+    pub(crate) estimate: Estimate,
+    /// The rule by which the global limits have charged it, if there were any.
+    global_charge: Option<Charge>,
+    /// What we had spent of each announced quota by then.
+    own: PerUnit<OwnSpending>,
+}
+
+impl Booking {
+    /// The call as the global limits have booked it, if they have.
+    pub(crate) fn global_estimate(&self) -> Option<Estimate> {
+        self.global_charge.map(|charge| Estimate { charge, ..self.estimate })
+    }
+}
+
+/// What a response has told of the provider's limits.
+pub(crate) struct Observation {
+    pub(crate) verdict: Verdict,
+    pub(crate) pause: Option<Pause>,
+    pub(crate) readings: PerUnit<Option<QuotaReading>>,
+}
+
+/// The provider wants the lane to pause.
+#[derive(Clone, Copy)]
+pub(crate) struct Pause {
+    /// For how long, if it has said.
+    pub(crate) hint: Option<Duration>,
+}
+
+/// How a call ended, as far as the limiter knows.
+#[derive(Clone, Copy)]
+pub(crate) enum CallEnding<'a> {
+    /// The request never left.
+    Unsent,
+    /// It was turned away before any work was done.
+    TurnedAway,
+    /// It left, and no response came.
+    Unanswered,
+    Answered(&'a Ending),
+}
+
+impl LaneState {
+    /// A lane for calls to a provider at `host`.
+    pub(crate) fn outbound(
+        quotas: QuotaSet,
+        global: Arc<GlobalLimits>,
+        host: &'static Host,
+    ) -> Self {
+        let has_limits = !quotas.limits.is_empty() || global.is_limited();
+        let throttle = Some(Throttle::new(has_limits, host.is_paced));
+        Self { throttle, host, transit: None, ..Self::inbound(quotas, global) }
+    }
+
+    /// A lane for calls to the user's own service.
+    pub(crate) fn inbound(quotas: QuotaSet, global: Arc<GlobalLimits>) -> Self {
+        Self {
+            quotas,
+            global,
+            place: None,
+            throttle: None,
+            // An inbound caller can name any host, so none has a say.
+            host: Host::of(""),
+            forecaster: Forecaster::default(),
+            transit: Some(Duration::ZERO),
+        }
+    }
+
+    /// A quota of the lane's or a global one that the request's input can never fit.
+    pub(crate) fn too_small_for(&self, request: &Summary, now: Time) -> Option<Quota> {
+        // How much of the input is cached, and so free, shows only in the answer.
+        if self.host.cached_is_free && request.stated_output.is_none() {
+            return None;
+        }
+        let too_small = |quotas: &QuotaSet| quotas.too_small_for(request, now);
+        too_small(&self.quotas).or_else(|| self.global.read(too_small)?)
+    }
+
+    /// Forecasts what the call would use if it went now. It may use this `share` of each quota.
+    pub(crate) fn candidate(&self, demand: &Demand, share: f64, now: Time) -> Candidate {
+        let holds =
+            self.quotas.first_calls_hold().into_iter().chain(self.global.first_calls_hold());
+        let forecast = self.forecaster.forecast(&demand.request, holds.min().unwrap_or(BLIND_HOLD));
+        let charge = self.quotas.limits.charge.unwrap_or(self.host.charge);
+        Candidate {
+            estimate: Estimate { forecast, charge, at: now },
+            transit: self.transit.unwrap_or(MAX_TRANSIT),
+            share,
+            attempts: demand.attempts,
+        }
+    }
+
+    /// When the lane's own limits let the call go. This books nothing.
+    pub(crate) fn not_until(&self, candidate: &Candidate) -> NotUntil {
+        self.quotas.not_until(candidate).and(self.throttled_until(candidate))
+    }
+
+    /// The same by what has been learned alone, without the limits that the user has set.
+    pub(crate) fn learned_not_until(&self, candidate: &Candidate) -> NotUntil {
+        self.quotas.learned_not_until(candidate).and(self.throttled_until(candidate))
+    }
+
+    fn throttled_until(&self, candidate: &Candidate) -> NotUntil {
+        let Some(throttle) = &self.throttle else { return NotUntil::NOW };
+        let tokens = expected_tokens(&candidate.estimate);
+        throttle.not_until(tokens, candidate.attempts, self.quotas.in_flight.calls())
+    }
+
+    /// Whether the global limits let the call go now. This books nothing.
+    pub(crate) fn check_global(&self, candidate: &Candidate, rank: Rank) -> Result<(), Blocked> {
+        let asker = Asker { rank, lane_place: self.place };
+        self.global.check(candidate, asker).map_err(Blocked::globally)
+    }
+
+    /// Books a call that the lane has room for, if the global limits have room too.
+    pub(crate) fn book(&mut self, candidate: &Candidate, rank: Rank) -> Result<Booking, Blocked> {
+        let asker = Asker { rank, lane_place: self.place };
+        let global_charge = self.global.book(candidate, asker).map_err(Blocked::globally)?;
+        let estimate = candidate.estimate;
+        self.quotas.book(&estimate);
+        if let Some(throttle) = &mut self.throttle {
+            throttle.book(expected_tokens(&estimate), || self.quotas.rpm(), estimate.at);
+        }
+        let mut own = PerUnit::<OwnSpending>::default();
+        for state in self.quotas.quotas.iter().filter(|state| state.announced.is_some()) {
+            let unit = state.quota.unit;
+            own[unit as usize] =
+                OwnSpending::of(state, self.quotas.in_flight.load(unit), estimate.at);
+        }
+        Ok(Booking { estimate, global_charge, own })
+    }
+
+    /// Puts the lane at `place` in the line for the global limits, or with `None` takes it out.
+    pub(crate) fn stand_in_line(&mut self, driver: &Arc<Worker>, place: Option<Rank>) {
+        let old = std::mem::replace(&mut self.place, place);
+        if old != place {
+            self.global.move_lane(driver, old, place);
+        }
+    }
+
+    /// Learns from a response. `by_peers` gives what the other processes of a fleet have spent.
+    pub(crate) fn observe(
+        &mut self,
+        booking: &Booking,
+        observation: &Observation,
+        by_peers: impl Fn(Unit) -> u64,
+        now: Time,
+    ) {
+        let Some(throttle) = &mut self.throttle else { return };
+        let (estimate, booked_at) = (&booking.estimate, booking.estimate.at);
+        // An exhausted quota may be one credential's alone.
+        let readings = observation.readings.iter().flatten();
+        let readings = readings.filter(|_| observation.verdict != Verdict::QuotaExhausted);
+        for reading in readings.clone() {
+            let own = booking.own[reading.unit as usize];
+            let explained = Explained { booked_at, own, by_peers: by_peers(reading.unit) };
+            readings::follow(&mut self.quotas, reading, explained, now);
+        }
+
+        let took = now.saturating_sub(booked_at).min(MAX_TRANSIT);
+        self.transit = Some(self.transit.map_or(took, |old| took.max(old - old / TRANSIT_MEMORY)));
+
+        if let Some(Pause { hint }) = observation.pause {
+            let mut is_explained = false;
+            for reading in readings {
+                let needed = (REFUSAL_MARGIN * estimate.load(reading.unit).upfront).max(1.0);
+                if reading.remaining.is_some_and(|remaining| (remaining as f64) < needed) {
+                    readings::note_refusal(&mut self.quotas, reading.unit, now);
+                    is_explained = true;
+                }
+            }
+            let rpm = self.quotas.rpm();
+            throttle.note_throttled(&ThrottledCall { booked_at, hint, is_explained, rpm }, now);
+        } else if observation.verdict == Verdict::Success {
+            throttle.note_accepted(booked_at, readings.count() > 0, now);
+            readings::forget_stale(&mut self.quotas, now);
+        }
+    }
+
+    /// Replaces a booking by what its call really used, and returns that.
+    pub(crate) fn settle(
+        &mut self,
+        booking: &Booking,
+        request: &Summary,
+        ending: CallEnding<'_>,
+        now: Time,
+    ) -> Spent {
+        let estimate = &booking.estimate;
+        let spent = match ending {
+            CallEnding::Unsent => Spent::Nothing,
+            CallEnding::TurnedAway => Spent::Request,
+            CallEnding::Unanswered => {
+                Spent::Tokens { input: estimate.forecast.input, output: estimate.forecast.output }
+            }
+            CallEnding::Answered(ending) => self.spent_by(estimate, request, ending, now),
+        };
+        self.quotas.settle(estimate, spent, now);
+        if let (Some(throttle), Spent::Nothing | Spent::Request) = (&mut self.throttle, spent) {
+            throttle.unbook(expected_tokens(estimate), estimate.at);
+        }
+        if let Some(estimate) = booking.global_estimate() {
+            self.global.settle(&estimate, spent, now);
+        }
+        spent
+    }
+
+    /// What an answered call used. Its usage also teaches the forecaster.
+    fn spent_by(
+        &mut self,
+        call: &Estimate,
+        request: &Summary,
+        ending: &Ending,
+        now: Time,
+    ) -> Spent {
+        let (booked, held) = (call.forecast.input, call.forecast.output);
+        let Some(usage) = ending.usage else {
+            return match ending.verdict {
+                Verdict::Throttled | Verdict::QuotaExhausted => Spent::Request,
+                // No provider has charged a cap that is larger than its quota.
+                Verdict::CallerError if self.is_cap_above_quota(call) => Spent::Request,
+                Verdict::Success | Verdict::Cancelled => {
+                    Spent::Tokens { input: booked, output: held }
+                }
+                _ => Spent::Tokens { input: booked, output: 0 },
+            };
+        };
+        let free = if self.host.cached_is_free { usage.cached_input_tokens() } else { 0 };
+        let (input, output) = (usage.input_tokens() - free, usage.output_tokens());
+        if ending.verdict == Verdict::Success {
+            self.forecaster.learn_output(request, output, now.saturating_sub(call.at));
+        }
+        if !usage.is_estimated() {
+            self.forecaster.learn_input(request, input);
+            return Spent::Tokens { input, output };
+        }
+        // A provider may go on generating for a caller that has gone.
+        let output = if ending.verdict == Verdict::Success { output } else { output.max(held) };
+        Spent::Tokens { input: input.max(booked), output }
+    }
+
+    fn is_cap_above_quota(&self, call: &Estimate) -> bool {
+        let prepaid = call.forecast.cap.filter(|_| call.charge == Charge::InputPlusCap);
+        prepaid.is_some_and(|cap| self.quotas.is_exceeded_by(cap))
+    }
+
+    /// The end of the last pause that the provider asked for.
+    pub(crate) fn paused_until(&self) -> Time {
+        self.throttle.as_ref().map_or(Time::ZERO, Throttle::paused_until)
+    }
+
+    /// Takes over a pause that another process was asked for.
+    pub(crate) fn pause_until(&mut self, time: Time) {
+        if let Some(throttle) = &mut self.throttle {
+            throttle.pause_until(time);
+        }
+    }
+
+    /// True if forgetting this lane would lose something that still binds.
+    pub(crate) fn is_needed(&self, now: Time) -> bool {
+        self.quotas.has_spending(now.saturating_sub(MAX_TRANSIT)) || now < self.paused_until()
+    }
+}
+
+/// The tokens that a call will probably use. An output that is only a size to hold is left out.
+fn expected_tokens(call: &Estimate) -> u64 {
+    call.forecast.input + call.forecast.output_spread.map_or(0, |_| call.forecast.output)
+}

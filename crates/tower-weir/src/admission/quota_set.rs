@@ -1,0 +1,164 @@
+//! All the quotas of a lane, or of all lanes together, which a call takes all or nothing.
+
+use super::alert::Crossing;
+use super::cause::{Cause, NotUntil};
+use super::limits::{Limits, MINUTE, Quota};
+use super::load::{Candidate, Estimate, InFlight, Spent};
+use super::quota_state::QuotaState;
+use crate::provider::{Summary, Unit};
+use crate::support::clock::{Clock, Time};
+use crate::support::setting::Share;
+use crate::wait::ON_CHANGE;
+
+/// An estimate of text may be too high by this factor, so only a larger excess is sure.
+const OVERESTIMATE: f64 = 1.25;
+/// Until outputs are known, a call holds no more than one in this many parts of a quota for its
+/// own, so that a huge cap does not make the first calls go one by one.
+const FIRST_CALLS: u64 = 16;
+
+#[derive(Debug)]
+pub(crate) struct QuotaSet {
+    /// What the user has set.
+    pub(crate) limits: Limits,
+    /// One for each quota in `limits`, and one for each that the provider has announced.
+    pub(crate) quotas: Vec<QuotaState>,
+    pub(crate) in_flight: InFlight,
+    /// Alerts call the user, so they wait here until whoever holds the lock has let go of it.
+    pub(crate) crossings: Vec<Crossing>,
+    alert_at: Vec<Share>,
+    pub(crate) clock: Clock,
+}
+
+impl QuotaSet {
+    pub(crate) fn new(limits: Limits, alert_at: &[Share], clock: Clock) -> Self {
+        let mut set = Self {
+            limits: Limits::new(),
+            quotas: Vec::new(),
+            in_flight: InFlight::default(),
+            crossings: Vec::new(),
+            alert_at: alert_at.to_vec(),
+            clock,
+        };
+        set.configure(limits, Time::ZERO);
+        set
+    }
+
+    /// Changes the limits. What has been spent in a window that remains still counts.
+    pub(crate) fn configure(&mut self, limits: Limits, now: Time) {
+        self.limits = limits;
+        let mut old = std::mem::take(&mut self.quotas);
+        for quota in self.limits.clone().all_quotas() {
+            let is_same =
+                |old: &QuotaState| old.quota.unit == quota.unit && old.quota.window == quota.window;
+            let replaced = old.iter().position(is_same).map(|index| old.remove(index));
+            let state = QuotaState::new(quota, &self.limits, &self.alert_at, self.clock);
+            self.add(state, replaced, now);
+        }
+        for mut learned in old {
+            if let Some(announced) = learned.announced.take() {
+                self.add_learned(learned.quota, Some(learned), now).announced = Some(announced);
+            }
+        }
+    }
+
+    /// Adds a quota that the provider has announced.
+    pub(super) fn add_learned(
+        &mut self,
+        quota: Quota,
+        replaced: Option<QuotaState>,
+        now: Time,
+    ) -> &mut QuotaState {
+        // Only a sliding window is sure to fit a provider whose algorithm is not known.
+        let sliding = Limits { utilization: self.limits.utilization, ..Limits::new() };
+        self.add(QuotaState::new(quota, &sliding, &self.alert_at, self.clock), replaced, now)
+    }
+
+    /// The new quota continues the count of the one it replaces, or begins with what is in flight.
+    fn add(
+        &mut self,
+        mut new: QuotaState,
+        replaced: Option<QuotaState>,
+        now: Time,
+    ) -> &mut QuotaState {
+        match replaced {
+            Some(old) => new.continue_from(old, now),
+            None => new.begin_with(self.in_flight.load(new.quota.unit).upfront as u64, now),
+        }
+        self.quotas.push_mut(new)
+    }
+
+    /// The quotas that can hold a call back.
+    pub(crate) fn binding(&self) -> impl Iterator<Item = &QuotaState> {
+        self.quotas.iter().filter(|state| !state.is_redundant())
+    }
+
+    /// When a call fits every quota, and there is a slot for it. This books nothing.
+    pub(crate) fn not_until(&self, candidate: &Candidate) -> NotUntil {
+        let slot = match self.limits.max_concurrent {
+            Some(most) if self.in_flight.calls() >= most.0 => {
+                NotUntil::uncertain(ON_CHANGE, Cause::Concurrency(most.0))
+            }
+            _ => NotUntil::NOW,
+        };
+        self.binding().fold(slot, |all, state| all.and(state.not_until(candidate, &self.in_flight)))
+    }
+
+    /// The same for the announced quotas alone.
+    pub(super) fn learned_not_until(&self, candidate: &Candidate) -> NotUntil {
+        let learned = self.binding().filter(|state| state.announced.is_some());
+        learned.fold(NotUntil::NOW, |all, it| all.and(it.not_until(candidate, &self.in_flight)))
+    }
+
+    pub(crate) fn book(&mut self, call: &Estimate) {
+        for state in &mut self.quotas {
+            state.book(call, &mut self.crossings);
+        }
+        self.in_flight.add(call);
+    }
+
+    pub(crate) fn settle(&mut self, call: &Estimate, spent: Spent, now: Time) {
+        for state in &mut self.quotas {
+            state.settle(call, spent, now, &mut self.crossings);
+        }
+        self.in_flight.remove(call);
+    }
+
+    /// The most that a call holds for its output until outputs are known.
+    pub(super) fn first_calls_hold(&self) -> Option<u64> {
+        self.counting_output().map(|state| state.allowed.div_ceil(FIRST_CALLS)).min()
+    }
+
+    /// True if this much output is more than a whole quota.
+    pub(super) fn is_exceeded_by(&self, output: u64) -> bool {
+        self.counting_output().any(|state| output > state.quota.amount)
+    }
+
+    /// A quota that the request's input can never fit.
+    pub(super) fn too_small_for(&self, request: &Summary, now: Time) -> Option<Quota> {
+        let is_size_stated = request.stated_output.is_some();
+        let tolerance = if is_size_stated { 1.0 } else { OVERESTIMATE };
+        let is_too_small = |state: &&QuotaState| {
+            let size = state.quota.amount as f64 * state.burst.max(1.0);
+            matches!(state.quota.unit, Unit::Tokens | Unit::InputTokens)
+                && request.sure_input as f64 > size * tolerance
+                && state.announced.as_ref().is_none_or(|announced| announced.is_recent(now))
+        };
+        self.binding().find(is_too_small).map(|state| state.quota)
+    }
+
+    /// The lowest limit of requests per minute, whether set or announced.
+    pub(super) fn rpm(&self) -> Option<u64> {
+        let quotas = self.quotas.iter().map(|state| state.quota);
+        let by_minute = quotas.filter(|it| it.unit == Unit::Requests && it.window == MINUTE);
+        by_minute.map(|quota| quota.amount).min()
+    }
+
+    /// True while any quota has something spent of it.
+    pub(super) fn has_spending(&self, now: Time) -> bool {
+        self.quotas.iter().any(|state| state.counter.used(now) > 0)
+    }
+
+    fn counting_output(&self) -> impl Iterator<Item = &QuotaState> {
+        self.quotas.iter().filter(|state| state.quota.unit.counts_output())
+    }
+}

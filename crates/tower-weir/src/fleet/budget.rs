@@ -1,0 +1,207 @@
+//! A budget as a member of a fleet.
+//!
+//! The store's record has what the fleet has spent in this period, and what each member's calls in
+//! flight hold. It grants a claim if anything is left. Amounts are in billionths.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::membership::{Membership, Needs};
+use super::names::{Fleet, RecordUse};
+use super::protocol::{Answer, Exchange, Health, Phase, RecordKind, Weight};
+use super::shared_counter::{Shape, SharedCounter};
+use super::shared_record::SharedRecord;
+use super::sync::{Step, SyncTask};
+use super::time::{Now, duration};
+use crate::admission::{Balance, Calendar, Held};
+use crate::support::clock::Time;
+use crate::support::setting::Share;
+
+pub(crate) struct FleetBudget {
+    limit: u64,
+    membership: Membership<AllHeld>,
+    /// It has one counter.
+    record: SharedRecord,
+    _record: RecordUse,
+}
+
+/// The store has found nothing left.
+struct AllHeld;
+
+/// Why a budget does not let a call go.
+pub(crate) enum BudgetDenial {
+    /// The calls in flight hold all that is left.
+    AllHeld,
+    /// The store is being asked, and should answer within this time.
+    Asking(Duration),
+    /// The store is down, and the user wants no call to go then.
+    StoreDown,
+}
+
+/// What came of an exchange.
+#[derive(Default)]
+pub(crate) struct BudgetAnswer {
+    /// How many of the claims may go. What they hold has been added to the member's holds.
+    pub(crate) granted: usize,
+    /// The alert thresholds that it has passed.
+    pub(crate) thresholds: Vec<f64>,
+}
+
+impl FleetBudget {
+    /// What the names of a budget's records begin with. It is part of the stored format.
+    pub(crate) fn class_of(per: &Calendar) -> String {
+        match per {
+            Calendar::Every(period) => period.as_millis().to_string(),
+            other => other.to_string(),
+        }
+    }
+
+    pub(crate) fn new(
+        fleet: &Fleet,
+        name: &str,
+        limit: u64,
+        per: Calendar,
+        alert_at: &[Share],
+    ) -> Self {
+        let mut record = fleet.record(RecordKind::Budget, Some(name));
+        record.counters.push(SharedCounter::new("cost", Shape::Period(per), alert_at));
+        let membership = Membership::new(fleet);
+        Self { limit, membership, record, _record: fleet.note_use(Some(name), &limit) }
+    }
+
+    pub(crate) fn task(&self) -> &Arc<SyncTask> {
+        &self.membership.task
+    }
+
+    /// How many calls the next exchange may claim.
+    pub(crate) fn batch(&self) -> usize {
+        self.membership.batch
+    }
+
+    /// True unless all goes by the store, so that the budget must look at its queue now and then.
+    pub(crate) fn is_degraded(&self) -> bool {
+        self.membership.health().phase != Phase::Sharing
+    }
+
+    /// The fleet's balance as last seen, with what this process has done since.
+    pub(crate) fn balance(&mut self, held: Held, now: Time) -> Balance {
+        let now = self.membership.now(now).store;
+        self.record.advance(now);
+        let counter = &self.record.counters[0];
+        Balance {
+            spent: (counter.fleet.used + counter.unsent()) as u64,
+            held: held.amount.saturating_add(counter.fleet.held_by_others as u64),
+            resets_in: duration(counter.ends(now) - now),
+        }
+    }
+
+    /// Whether a call may go without the store's leave, which it may only while that is down.
+    pub(crate) fn check(&mut self, held: Held, now: Time) -> Result<(), BudgetDenial> {
+        self.membership.note_call(now);
+        let health = self.membership.health();
+        match health.phase {
+            Phase::Down if health.refuses => Err(BudgetDenial::StoreDown),
+            Phase::Down if self.has_room_in_share(held, health, now) => {
+                self.membership.note_change();
+                Ok(())
+            }
+            Phase::Down => Err(BudgetDenial::AllHeld),
+            _ if !self.can_claim(held, health, now) => Err(BudgetDenial::AllHeld),
+            _ => {
+                self.membership.task.wake();
+                Err(BudgetDenial::Asking(self.membership.answer_timeout()))
+            }
+        }
+    }
+
+    /// Pays for a call that has ended.
+    pub(crate) fn spend(&mut self, cost: u64, now: Time) {
+        let at = self.membership.now(now).store;
+        self.record.advance(at);
+        self.record.spend(at, |_| cost.try_into().unwrap_or(i64::MAX));
+        self.membership.note_release(now);
+    }
+
+    /// The next exchange, if one is due. `waiting` has what the first calls in the queue would hold.
+    pub(crate) fn prepare(&mut self, held: Held, waiting: &[u64], now: Time) -> Step<()> {
+        let (health, now) = (self.membership.health(), self.membership.now(now));
+        self.record.advance(now.store);
+        let claims = if self.can_claim(held, health, now.local) { waiting } else { &[] };
+        let needs = Needs {
+            is_due: !claims.is_empty() || self.record.has_unsent(),
+            is_busy: held.calls > 0 || !waiting.is_empty(),
+            holds: held.amount > 0,
+            has_spent: self.record.has_spending(),
+        };
+        if let Some(rest) = self.membership.rest(health, &needs, now.local) {
+            return rest;
+        }
+        let mut report = self.record.report(now.store);
+        let counter = &mut report.counters[0];
+        counter.size = self.limit as f64;
+        counter.held = held_in_full(held.amount);
+        counter.claims = claims.iter().copied().map(held_in_full).collect();
+        let exchange = self.membership.begin_exchange(now.local);
+        Step::Ask(Exchange { claims: claims.len(), reports: vec![report], ..exchange }, ())
+    }
+
+    /// Takes in the store's answer to claims for these `amounts`, and holds those that may go.
+    pub(crate) fn receive(
+        &mut self,
+        held: &mut Held,
+        exchange: &Exchange,
+        amounts: &[u64],
+        answer: Option<Answer>,
+        now: Time,
+    ) -> BudgetAnswer {
+        if let Some(answer) = &answer {
+            self.record.confirm(exchange, 0, answer);
+        }
+        let Some(answer) = self.membership.end_exchange(answer) else {
+            return BudgetAnswer::default();
+        };
+        let states = answer.records.iter().flat_map(|record| &record.counters);
+        let (counter, limit) = (&mut self.record.counters[0], self.limit as f64);
+        let thresholds =
+            states.flat_map(|state| counter.passed(state, limit, answer.now)).collect();
+
+        let (health, mut granted) = (self.membership.health(), 0);
+        for &amount in amounts.iter().take(answer.granted) {
+            if health.phase != Phase::Sharing && !self.has_room_in_share(*held, health, now) {
+                // The store must learn that the rest is not held after all.
+                self.membership.note_change();
+                break;
+            }
+            held.add(amount);
+            granted += 1;
+        }
+        if !amounts.is_empty() {
+            let now = Now { store: answer.now, local: now };
+            self.membership.note_claims(&answer, granted, |_| Some(AllHeld), now);
+        }
+        BudgetAnswer { granted, thresholds }
+    }
+
+    /// True if it is worth asking the store.
+    fn can_claim(&mut self, held: Held, health: Health, now: Time) -> bool {
+        self.membership.denial_at(now).is_none()
+            && match health.phase {
+                Phase::Sharing => true,
+                Phase::Resuming => self.has_room_in_share(held, health, now),
+                Phase::Down => false,
+            }
+    }
+
+    /// While the store does not know it all, each of the other processes is taken to spend as much,
+    /// unseen, as this one does.
+    fn has_room_in_share(&mut self, held: Held, health: Health, now: Time) -> bool {
+        let balance = self.balance(held, now);
+        let unseen = held.amount.saturating_add(self.record.counters[0].unsent() as u64);
+        let by_others = unseen.saturating_mul(health.processes - 1);
+        Balance { held: balance.held.saturating_add(by_others), ..balance }.has_room(self.limit)
+    }
+}
+
+fn held_in_full(amount: u64) -> Weight {
+    Weight { fixed_hold: amount as f64, ..Weight::default() }
+}

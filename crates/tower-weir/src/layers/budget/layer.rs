@@ -1,0 +1,178 @@
+//! The layer as a user builds it, and what it does with each call.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+
+use super::budget::BudgetSnapshot;
+use super::budgets::Budgets;
+use super::settings::Settings;
+use crate::admission::{Alert, Calendar};
+use crate::call::{Call, ChainSettings, InnerError, Middleware, Next, Reply, impl_layer};
+use crate::fleet::protocol::FleetStore;
+use crate::fleet::{LayerName, Store};
+use crate::money::Prices;
+use crate::support::setting::{Count, Hook, Share, Wait, Window, setters};
+use crate::support::telemetry::Gauges;
+
+/// Refuses calls with a 429 once a period's money is spent.
+///
+/// A call in flight holds what it would cost at its output cap, so a burst cannot run far past the
+/// limit. While all that is left is held, other calls wait, in the order of their priority.
+///
+/// A model with no price is refused. A call to an API that the layers cannot read has no known
+/// cost: it passes for as long as the budget lasts.
+///
+/// It belongs inside the cache, the routes and the retries. Then hits are still served, and each
+/// attempt is priced by the model that it really goes to.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// # let provider = weir_sim::Sim::builder().instant().build();
+/// # let request = || weir_sim::Chat::sized(1000, 500).model("gpt-4.1").request();
+/// use tower::{Layer, ServiceExt};
+/// use tower_weir::{BudgetLayer, Price, Prices};
+///
+/// let prices = Prices::new().model("gpt-4.1", Price::new(2.0, 8.0));
+/// let client = BudgetLayer::monthly(0.01, prices).alert_at([0.8]).layer(provider);
+/// for status in [200, 200, 429] {
+///     let response = client.clone().oneshot(request()).await?;
+///     assert_eq!(response.status(), status);
+///     response.into_body().bytes().await?;
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct BudgetLayer {
+    budgets: Arc<Budgets>,
+}
+
+impl BudgetLayer {
+    /// Allows `limit`, in the currency of the prices, in each period of this length.
+    ///
+    /// Periods count from the Unix epoch, so a day begins at midnight UTC.
+    #[track_caller]
+    pub fn new(limit: f64, per: Duration, prices: Prices) -> Self {
+        Self::from_settings(Settings::new(limit, Calendar::Every(Window::of("per", per).0)), prices)
+    }
+
+    /// Allows `limit` in each calendar month, in UTC.
+    #[track_caller]
+    pub fn monthly(limit: f64, prices: Prices) -> Self {
+        Self::from_settings(Settings::new(limit, Calendar::Monthly), prices)
+    }
+
+    setters! {
+        /// Lets a model with no price pass, uncounted, for as long as the budget lasts.
+        allow_unpriced(allow: bool);
+        /// How many keys have a budget of their own. Any more share one. The default is 10,000.
+        max_budgets(budgets: u64) as Count;
+        /// How long a call may wait for money that calls in flight hold. Zero refuses at once.
+        ///
+        /// In any case it is refused once nothing has been spent for 5 minutes of its wait.
+        max_wait(time: Duration) as Wait;
+        /// The memory that requests may take while they wait. The default is 2 GiB.
+        max_queue_bytes(bytes: u64) as Count;
+        /// Keeps this budget apart, in a [`store`](Self::store), from others of the same period.
+        ///
+        /// Budgets with the same name, or with none, share what they spend. So a new name starts
+        /// the period afresh.
+        name(name: &str) as LayerName;
+    }
+
+    /// Gives each key a budget of its own, in place of one for all.
+    ///
+    /// The closure sees the request to the provider. Put the tenant in one of its extensions, which
+    /// unlike a header is not sent.
+    ///
+    /// ```
+    /// use tower_weir::{BudgetLayer, Price, Prices};
+    ///
+    /// #[derive(Clone)]
+    /// struct Tenant(String);
+    ///
+    /// let prices = Prices::new().model("gpt-4.1", Price::new(2.0, 8.0));
+    /// let budget = BudgetLayer::monthly(50.0, prices).key(|head| {
+    ///     head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    /// });
+    /// ```
+    pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
+    }
+
+    /// Warns when spending rises past each of these shares of the limit, once in a period.
+    #[track_caller]
+    pub fn alert_at(self, shares: impl IntoIterator<Item = f64>) -> Self {
+        let shares = Share::all_of("alert_at", shares);
+        self.with(|settings| settings.alert_at = shares)
+    }
+
+    /// Calls `on_alert` with each of those warnings. It should return quickly.
+    pub fn on_alert(self, on_alert: impl Fn(&Alert) + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.on_alert = Some(Hook(Arc::new(on_alert))))
+    }
+
+    /// Shares the budget with every process that has the same `store`, which comes from the
+    /// `tower-weir-redis` crate. What has been spent then outlasts a restart.
+    pub fn store(self, store: impl FleetStore) -> Self {
+        self.with(|settings| settings.store = Some(Hook(Arc::new(store))))
+    }
+
+    /// Every budget that is in use, as it is now, in the order of their names.
+    pub fn snapshot(&self) -> Vec<BudgetSnapshot> {
+        self.budgets.snapshot()
+    }
+
+    pub(crate) fn from_settings(settings: Settings, prices: Prices) -> Self {
+        Self { budgets: Arc::new(Budgets::new(settings, prices)) }
+    }
+
+    pub(crate) fn prices(&self) -> &Prices {
+        &self.budgets.prices
+    }
+
+    pub(crate) fn or_store(self, store: &Store) -> Self {
+        match self.budgets.settings.store {
+            Some(_) => self,
+            None => self.with(|settings| settings.store = Some(store.clone())),
+        }
+    }
+
+    fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::clone(&self.budgets.settings);
+        change(&mut settings);
+        Self::from_settings(settings, self.budgets.prices.clone())
+    }
+}
+
+impl_layer!(BudgetLayer);
+
+impl Middleware for BudgetLayer {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        self.budgets.keep_published();
+        let reservation = match self.budgets.reserve(call).await {
+            Ok(reservation) => reservation,
+            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
+        };
+        let mut reply = next.call(call).await?;
+        if let Some(reservation) = reservation.filter(|_| reply.refusal().is_none()) {
+            reply.on_end(|ending| reservation.settle(ending));
+        }
+        Ok(reply)
+    }
+
+    fn configure(&self, chain: &mut ChainSettings) {
+        chain.keys.extend(self.budgets.settings.key.clone());
+    }
+}
+
+impl fmt::Debug for BudgetLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BudgetLayer").field(&self.budgets.settings).finish()
+    }
+}

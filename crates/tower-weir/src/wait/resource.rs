@@ -1,0 +1,70 @@
+//! What a queue needs to know of the thing that its calls wait for.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::not_until::NotUntil;
+use super::queue::{QueueFull, WaitQueue};
+use super::rank::Turn;
+use crate::call::Refusal;
+
+/// A lane, a budget or a circuit.
+///
+/// It must [wake](WaitQueue::wake) its queue whenever a call may be able to go sooner than it said.
+/// None of its methods is called under the queue's lock, so they may lock the queue themselves.
+pub(crate) trait Resource: Send + Sync + Sized + 'static {
+    /// What it must know of a call. The queue keeps this, so that the call need not be polled.
+    type Need: Clone + Send + Sync + 'static;
+    /// Leave for one call to go. Dropping it unused must give back all that it took.
+    type Grant: Send + 'static;
+    /// Why a call cannot go.
+    type Cause: Copy + Send + fmt::Display;
+
+    fn queue(&self) -> &WaitQueue<Self::Need, Self::Grant>;
+
+    /// Takes what the call needs, if it is next and there is enough.
+    fn try_grant(
+        self: &Arc<Self>,
+        need: &Self::Need,
+        turn: Turn,
+    ) -> Result<Self::Grant, Denial<Self::Cause>>;
+
+    /// The refusal for a call that will wait no longer.
+    fn refusal(&self, why: GaveUp<Self::Cause>) -> Refusal;
+
+    /// True if a grant that its caller was slow to pick up no longer holds.
+    fn has_lapsed(&self, _grant: &Self::Grant) -> bool {
+        false
+    }
+
+    /// A call begins to wait.
+    fn on_wait(&self, cause: Self::Cause);
+
+    /// A call has stopped waiting, for whatever reason.
+    fn on_waited(&self, _time: Duration) {}
+
+    /// The last call has left the queue.
+    fn on_empty(&self) {}
+}
+
+/// Why a resource did not let a call go.
+pub(crate) enum Denial<C> {
+    /// The call can wait.
+    NotYet(NotUntil<C>),
+    /// A shared store is being asked, so it is not known yet whether the call must wait at all.
+    /// However short its `max_wait`, the call waits up to `timeout` for the answer.
+    Asking { not_until: NotUntil<C>, timeout: Duration },
+    /// Waiting would not help.
+    Refused(Refusal),
+}
+
+/// Why a call is refused although it might have gone later.
+pub(crate) enum GaveUp<C> {
+    /// Its `max_wait` is over, or it could not go before that or its deadline.
+    TooLong(NotUntil<C>),
+    /// Its deadline has passed.
+    Deadline(NotUntil<C>),
+    /// The queue has no room for it.
+    Full(QueueFull),
+}
