@@ -284,3 +284,17 @@ async fn the_last_attempts_opening_is_not_held() {
     let opened = tokio::time::timeout(secs(1), open(&client, chat().stream())).await;
     assert_eq!(opened.unwrap().status(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_spends_all_retries_leaves_another_its_own() {
+    let (client, sim) = over(Fault::status(500));
+    let from = |key| chat().header("authorization", key);
+    send_all(&client, (0..200).map(|_| from("failing"))).await;
+    assert_eq!(send(&client, from("failing")).await.report().attempts(), 1);
+
+    let next = sim.stats().calls + 1;
+    sim.heal();
+    sim.inject(Fault::status(500).calls(next..=next + 1));
+    let answer = send(&client, from("other")).await;
+    assert_eq!((answer.status, answer.report().attempts()), (200, 3));
+}

@@ -1,3 +1,5 @@
+//! A client with the methods of reqwest's own, whose calls pass through the layers.
+
 use std::fmt;
 use std::task::{Context, Poll};
 
@@ -7,8 +9,9 @@ use reqwest::{IntoUrl, Request, Response};
 use tower::{BoxError, Layer, Service};
 use tower_weir::Body;
 
+use crate::request::RequestBuilder;
 use crate::stack::Stack;
-use crate::{RequestBuilder, Transport};
+use crate::transport::Transport;
 
 /// A `reqwest::Client` whose calls pass through layers. Clones share the layers and the pool.
 ///

@@ -1,3 +1,5 @@
+//! The client as the HTTP service of async-openai.
+
 use std::task::{Context, Poll};
 
 use async_openai::error::OpenAIError;
@@ -5,7 +7,7 @@ use async_openai::middleware::HttpRequestFactory;
 use futures_util::future::BoxFuture;
 use tower::Service;
 
-use crate::Client;
+use crate::client::Client;
 
 /// For async-openai's `with_http_service`, which replaces that crate's own retries as well.
 ///

@@ -1,3 +1,5 @@
+//! Building a request. reqwest's own builder sends straight to its client, so this one wraps it.
+
 use std::fmt::{self, Display};
 use std::time::Duration;
 

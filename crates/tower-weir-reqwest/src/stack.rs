@@ -1,3 +1,5 @@
+//! The part that the client and the middleware share: convert, call the layers, and convert back.
+
 use http::{Extensions, Request, Response};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};

@@ -1,3 +1,5 @@
+//! reqwest as the service below the layers.
+
 use std::fmt;
 use std::task::{Context, Poll};
 

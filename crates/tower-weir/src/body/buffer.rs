@@ -8,7 +8,8 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 
-use super::{Body, BodyError, Polled};
+use super::boxed::{Body, Polled};
+use super::error::BodyError;
 
 impl Body {
     /// Brings the body into memory, unless it has trailers or more than `limit` bytes: such a

@@ -1,3 +1,5 @@
+//! The error of a body. Its kind tells the provider's failures from our own timers.
+
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;

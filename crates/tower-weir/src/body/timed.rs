@@ -8,7 +8,8 @@ use bytes::Bytes;
 use http_body::SizeHint;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::{Body, BodyError, BodyErrorKind, Polled};
+use super::boxed::{Body, Polled};
+use super::error::{BodyError, BodyErrorKind};
 
 impl Body {
     pub(crate) fn with_deadline(self, deadline: Instant) -> Self {

@@ -13,6 +13,7 @@
 //! A layer from another crate, called a foreign layer, splits a chain in two. `handoff` carries a
 //! call across it.
 
+mod caller;
 mod chain;
 mod extensions;
 mod handoff;
@@ -30,6 +31,7 @@ mod settings;
 mod state;
 mod urgency;
 
+pub(crate) use caller::CallerId;
 pub(crate) use chain::{
     BoxedError, Chain, Handler, InnerError, Middleware, Next, SharedError, impl_layer,
 };

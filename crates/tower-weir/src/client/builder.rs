@@ -1,3 +1,5 @@
+//! The client's settings, and putting its pool, connector and TLS together from them.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +16,27 @@ use rustls::{ClientConfig, RootCertStore};
 
 use super::connect::Connector;
 use super::dns::{self, Resolver};
+use super::error::Error;
+use super::service::Client;
 use super::slots::Slots;
-use super::{Client, Error, Inner};
 use crate::support::setting::FOREVER;
 
 /// The most that Linux accepts as a keep-alive time.
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);
+
+impl Client {
+    /// A client with the defaults that [`ClientBuilder`] lists.
+    ///
+    /// This reads the system's root certificates from disk, so make one client and clone it.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Starts from the defaults.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+}
 
 /// The settings of a [`Client`].
 #[derive(Clone)]
@@ -198,7 +215,7 @@ impl ClientBuilder {
             .pool_max_idle_per_host(if self.idle_timeout.is_zero() { 0 } else { usize::MAX })
             .http2_only(self.versions == Versions::Http2)
             .build(connector.clone());
-        Ok(Client { inner: Arc::new(Inner { pool, connector }) })
+        Ok(Client::from_parts(pool, connector))
     }
 
     fn tcp(&self) -> HttpConnector<Resolver> {

@@ -13,9 +13,9 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::{CaptureConnection, Connect, capture_connection};
 
-use super::link::{Claim, Link};
+use super::connection::{Claim, ConnectionState};
 use super::slots::Slots;
-use crate::Body;
+use crate::body::Body;
 
 tokio::task_local! {
     /// The connection that the call being polled is opening. The pool tells a connector nothing
@@ -30,8 +30,8 @@ pub(super) fn is_waiting() -> bool {
 }
 
 /// Keeps a new connection from counting as idle before its call has had the chance to use it.
-pub(super) fn reserve(link: &Arc<Link>) {
-    let _ = OPENING.try_with(|opening| opening.replace(Some(link.claim())));
+pub(super) fn reserve(connection: &Arc<ConnectionState>) {
+    let _ = OPENING.try_with(|opening| opening.replace(Some(connection.claim())));
 }
 
 pub(super) async fn send<C: Connect + Clone + Send + Sync + 'static>(
@@ -50,7 +50,11 @@ pub(super) async fn send<C: Connect + Clone + Send + Sync + 'static>(
         })
     });
     let mut response = OPENING.scope(RefCell::default(), response).await?;
-    if response.extensions_mut().remove::<Arc<Link>>().is_some_and(|link| link.answered()) {
+    if response
+        .extensions_mut()
+        .remove::<Arc<ConnectionState>>()
+        .is_some_and(|connection| connection.answered())
+    {
         slots.count_reused();
     }
     Ok(response.map(|body| Body::new(Claimed { body, claim })))
@@ -61,13 +65,13 @@ fn follow(chosen: &CaptureConnection, claim: &mut Option<Claim>, slots: &Slots) 
     let Some(connected) = &*chosen.connection_metadata() else { return };
     let mut extras = Extensions::new();
     connected.get_extras(&mut extras);
-    let Some(link) = extras.get::<Arc<Link>>() else { return };
-    if claim.as_ref().is_some_and(|claim| Arc::ptr_eq(claim.link(), link)) {
+    let Some(connection) = extras.get::<Arc<ConnectionState>>() else { return };
+    if claim.as_ref().is_some_and(|claim| Arc::ptr_eq(claim.connection(), connection)) {
         return;
     }
-    *claim = Some(link.claim());
+    *claim = Some(connection.claim());
     OPENING.with(RefCell::take);
-    if slots.is_owed_to_another_host(link) {
+    if slots.is_owed_to_another_host(connection) {
         connected.poison();
     }
 }

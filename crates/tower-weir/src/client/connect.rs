@@ -19,11 +19,12 @@ use rustls::ClientConfig;
 use tower::util::BoxCloneService;
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
+use super::call;
+use super::connection::Origin;
 use super::dns::Resolver;
-use super::error::host_and_port;
+use super::error::{Error, host_and_port};
 use super::slots::{Slot, Slots};
 use super::socket::Socket;
-use super::{Error, call};
 
 /// A stream that reaches the server, encrypted if it passes an `https` proxy.
 type Route = MaybeHttpsStream<TokioIo<Socket>>;
@@ -52,8 +53,8 @@ impl Connector {
 
     async fn connect(self, uri: Uri) -> Result<MaybeHttpsStream<Route>, BoxError> {
         let slot = Arc::new(self.slot(&uri).await?);
-        call::reserve(&slot.link);
-        let _handshaking = slot.link.claim();
+        call::reserve(&slot.connection);
+        let _handshaking = slot.connection.claim();
 
         let (slots, tls, limit) = (self.slots.clone(), self.tls.clone(), self.timeout);
         let route = service_fn(move |uri| self.clone().route(uri, slot.clone()));
@@ -68,7 +69,7 @@ impl Connector {
     /// Gives up once the call has another connection. Otherwise each call that ever waited
     /// would leave a task in the queue.
     async fn slot(&self, uri: &Uri) -> Result<Slot, BoxError> {
-        let origin = (uri.scheme().cloned(), uri.authority().cloned());
+        let origin = Origin { scheme: uri.scheme().cloned(), authority: uri.authority().cloned() };
         let mut slot = pin!(self.slots.clone().acquire(origin));
         let slot = poll_fn(|cx| match call::is_waiting() {
             true => slot.as_mut().poll(cx).map(Some),

@@ -1,3 +1,5 @@
+//! The client's error, whose text is safe to log.
+
 use std::error::Error as StdError;
 use std::fmt;
 

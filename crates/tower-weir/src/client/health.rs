@@ -1,3 +1,5 @@
+//! Checking that an API can be reached, and opening connections to it ahead of time.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -6,9 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::error::host_and_port;
-use super::{Client, Error};
-use crate::Body;
+use super::error::{Error, host_and_port};
+use super::service::Client;
+use crate::body::Body;
 use crate::support::setting::FOREVER;
 
 /// A `GET` that tells whether an API can be reached, and how fast. It passes no layer.
@@ -51,8 +53,15 @@ impl Health {
     }
 }
 
+impl Client {
+    /// Prepares a check of the API at `base_url`, such as `https://api.openai.com/v1`.
+    pub fn health_check(&self, base_url: impl Into<String>) -> HealthCheck {
+        HealthCheck::new(self.clone(), base_url.into())
+    }
+}
+
 impl HealthCheck {
-    pub(super) fn new(client: Client, base_url: String) -> Self {
+    fn new(client: Client, base_url: String) -> Self {
         Self {
             client,
             base_url,
@@ -88,8 +97,7 @@ impl HealthCheck {
     /// Makes this many calls at once, to leave as many HTTP/1.1 connections in the pool. It is
     /// at least one, and at most what the client's limits allow.
     pub fn warm(mut self, connections: usize) -> Self {
-        let slots = &self.client.inner.connector.slots;
-        self.calls = connections.clamp(1, slots.max_per_host.min(slots.max));
+        self.calls = connections.clamp(1, self.client.max_connections_per_host());
         self
     }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{Link, Origin};
+use super::connection::{ConnectionState, Origin};
 use crate::support::telemetry;
 
 /// A connection returns to the pool a moment after its call ends. Waiting this long for it is
@@ -67,7 +67,7 @@ struct Table {
 
 #[derive(Default)]
 struct Host {
-    links: Vec<Arc<Link>>,
+    connections: Vec<Arc<ConnectionState>>,
     /// Only the first in this queue looks for room, however many calls wait.
     queue: Arc<tokio::sync::Mutex<()>>,
     /// When a connection last opened, which decides between hosts that have equally few.
@@ -81,7 +81,7 @@ impl Host {
 
     /// The waiting host with the lowest rank gets the next slot.
     fn rank(&self) -> (usize, Option<Instant>) {
-        (self.links.len(), self.last_served)
+        (self.connections.len(), self.last_served)
     }
 }
 
@@ -102,9 +102,12 @@ impl Slots {
     pub(super) async fn acquire(self: Arc<Self>, origin: Origin) -> Slot {
         let (queue, has_idle) = {
             let hosts = &mut self.table.lock().hosts;
-            hosts.retain(|_, host| host.is_waiting() || !host.links.is_empty());
+            hosts.retain(|_, host| host.is_waiting() || !host.connections.is_empty());
             let host = hosts.entry(origin.clone()).or_default();
-            (host.queue.clone(), host.links.iter().any(|link| link.idle_since().is_some()))
+            (
+                host.queue.clone(),
+                host.connections.iter().any(|connection| connection.idle_since().is_some()),
+            )
         };
         if has_idle {
             sleep(RETURN).await;
@@ -112,44 +115,44 @@ impl Slots {
         let _first = queue.lock().await;
         loop {
             let freed = self.freed.notified();
-            if let Some(link) = self.take_or_make_room(&origin) {
-                return Slot { link, slots: self.clone() };
+            if let Some(connection) = self.take_or_make_room(&origin) {
+                return Slot { connection, slots: self.clone() };
             }
             // With no slot freed, a connection may still have been idle for long enough by then.
             let _ = timeout(HANDOVER, freed).await;
         }
     }
 
-    fn take_or_make_room(&self, origin: &Origin) -> Option<Arc<Link>> {
+    fn take_or_make_room(&self, origin: &Origin) -> Option<Arc<ConnectionState>> {
         let Table { hosts, open } = &mut *self.table.lock();
         let host = hosts.get(origin)?;
-        if host.links.len() >= self.max_per_host {
+        if host.connections.len() >= self.max_per_host {
             // The pool stops offering connections to a call once it has offered a dead one.
-            close_longest_idle(host.links.iter());
+            close_longest_idle(host.connections.iter());
             return None;
         }
         let ahead = hosts.values().filter(|other| other.is_waiting() && other.rank() < host.rank());
         if *open + ahead.count() >= self.max {
-            close_longest_idle(hosts.values().flat_map(|host| &host.links));
+            close_longest_idle(hosts.values().flat_map(|host| &host.connections));
             return None;
         }
-        let link = Arc::new(Link::new(origin.clone()));
+        let connection = Arc::new(ConnectionState::new(origin.clone()));
         let host = hosts.get_mut(origin)?;
-        host.links.push(link.clone());
+        host.connections.push(connection.clone());
         host.last_served = Some(Instant::now());
         *open += 1;
-        Some(link)
+        Some(connection)
     }
 
-    /// True if `link` should close after its next call, to make room for a host with fewer.
-    pub(super) fn is_owed_to_another_host(&self, link: &Link) -> bool {
+    /// True if `connection` should close after its next call, to make room for a host with fewer.
+    pub(super) fn is_owed_to_another_host(&self, connection: &ConnectionState) -> bool {
         let Table { hosts, open } = &*self.table.lock();
         if *open < self.max {
             return false;
         }
-        let own = hosts.get(&link.origin).map_or(0, |host| host.links.len());
+        let own = hosts.get(&connection.origin).map_or(0, |host| host.connections.len());
         let mut waiting = hosts.values().filter(|host| host.is_waiting());
-        waiting.any(|host| host.links.is_empty() || host.links.len() + 1 < own)
+        waiting.any(|host| host.connections.is_empty() || host.connections.len() + 1 < own)
     }
 
     /// Runs `poll`, which may take a connection from the pool and must then claim it.
@@ -184,25 +187,25 @@ impl Slots {
     }
 }
 
-fn close_longest_idle<'a>(links: impl Iterator<Item = &'a Arc<Link>>) {
-    let idle = links.filter_map(|link| Some((link.idle_since()?, link)));
-    if let Some((since, link)) = idle.min_by_key(|(since, _)| *since)
+fn close_longest_idle<'a>(connections: impl Iterator<Item = &'a Arc<ConnectionState>>) {
+    let idle = connections.filter_map(|connection| Some((connection.idle_since()?, connection)));
+    if let Some((since, connection)) = idle.min_by_key(|(since, _)| *since)
         && since.elapsed() >= HANDOVER
     {
-        link.ask_to_close();
+        connection.ask_to_close();
     }
 }
 
 /// The room for one connection, given back when it is dropped.
 pub(super) struct Slot {
-    pub(super) link: Arc<Link>,
+    pub(super) connection: Arc<ConnectionState>,
     slots: Arc<Slots>,
 }
 
 impl Slot {
     /// True if no call has this connection, not even one that has yet to claim it.
     pub(super) fn is_surely_idle(&self) -> bool {
-        self.slots.checkouts.load(SeqCst) == 0 && self.link.idle_since().is_some()
+        self.slots.checkouts.load(SeqCst) == 0 && self.connection.idle_since().is_some()
     }
 }
 
@@ -211,8 +214,8 @@ impl Drop for Slot {
         {
             let Table { hosts, open } = &mut *self.slots.table.lock();
             *open -= 1;
-            if let Some(host) = hosts.get_mut(&self.link.origin) {
-                host.links.retain(|link| !Arc::ptr_eq(link, &self.link));
+            if let Some(host) = hosts.get_mut(&self.connection.origin) {
+                host.connections.retain(|connection| !Arc::ptr_eq(connection, &self.connection));
             }
         }
         self.slots.freed.notify_waiters();

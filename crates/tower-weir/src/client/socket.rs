@@ -41,18 +41,18 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.slot.link.is_asked_to_close(cx.waker()) {
+        if self.slot.connection.is_asked_to_close(cx.waker()) {
             if self.slot.is_surely_idle() {
                 // To hyper this is a server that hung up.
                 return Poll::Ready(Ok(()));
             }
-            if self.slot.link.idle_since().is_some() {
-                // Some call is in the middle of one poll, so the doubt is brief.
+            if self.slot.connection.idle_since().is_some() {
+                // Some call is in the middle of one poll, so this will soon be settled.
                 cx.waker().wake_by_ref();
             }
         }
         match Pin::new(&mut self.tcp).poll_read(cx, buf) {
-            Poll::Pending if self.slot.link.take_newly_claimed() => self.read_now(buf),
+            Poll::Pending if self.slot.connection.take_newly_claimed() => self.read_now(buf),
             polled => polled,
         }
     }
@@ -90,6 +90,6 @@ impl AsyncWrite for Socket {
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        self.tcp.connected().proxy(self.forwards).extra(self.slot.link.clone())
+        self.tcp.connected().proxy(self.forwards).extra(self.slot.connection.clone())
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct Reply {
 
 enum Flow {
     /// The body is in memory, and the call is over.
-    Whole(Bytes, Ending),
+    Whole { body: Bytes, ending: Ending },
     /// The body is still coming.
     Watched(Box<Watch>),
 }
@@ -70,7 +70,7 @@ impl Reply {
 
     /// A reply whose body is in memory, and has been read already.
     pub(crate) fn whole(head: Parts, body: Bytes, ending: Ending) -> Self {
-        Self { head, flow: Flow::Whole(body, ending) }
+        Self { head, flow: Flow::Whole { body, ending } }
     }
 
     /// The reply with which one of our layers refuses a call.
@@ -88,7 +88,7 @@ impl Reply {
     /// The judgement so far. A response that is still coming may yet fail.
     pub(crate) fn judgement(&self) -> Judgement {
         match &self.flow {
-            Flow::Whole(_, ending) => ending.judgement(),
+            Flow::Whole { ending, .. } => ending.judgement(),
             Flow::Watched(watch) => {
                 watch.ending.as_ref().map_or_else(|| watch.reader.judgement(), Ending::judgement)
             }
@@ -102,7 +102,7 @@ impl Reply {
     /// The body and the ending, if the call is over and the body is in memory.
     pub(crate) fn as_whole(&self) -> Option<(&Bytes, &Ending)> {
         match &self.flow {
-            Flow::Whole(body, ending) => Some((body, ending)),
+            Flow::Whole { body, ending } => Some((body, ending)),
             Flow::Watched(_) => None,
         }
     }
@@ -110,7 +110,7 @@ impl Reply {
     /// True if a stream has carried content, which has been paid for.
     pub(crate) fn has_content(&self) -> bool {
         match &self.flow {
-            Flow::Whole(_, ending) => ending.has_content,
+            Flow::Whole { ending, .. } => ending.has_content,
             Flow::Watched(watch) => watch.reader.has_content(),
         }
     }
@@ -135,7 +135,7 @@ impl Reply {
         }
 
         match &mut self.flow {
-            Flow::Whole(_, ending) => end(ending),
+            Flow::Whole { ending, .. } => end(ending),
             Flow::Watched(watch) => watch.observe(Box::new(Once(Some(end)))),
         }
     }
@@ -143,7 +143,7 @@ impl Reply {
     /// Shows `observer` all of the body, also what has been read ahead, and then its end.
     pub(crate) fn observe(&mut self, mut observer: impl Observer + 'static) {
         match &mut self.flow {
-            Flow::Whole(body, ending) => {
+            Flow::Whole { body, ending } => {
                 observer.data(body);
                 observer.end(ending);
                 observer.close();
@@ -192,13 +192,13 @@ impl Reply {
         let reading = poll_fn(|cx| watch.poll_ahead(cx, &wants_more));
         _ = tokio::time::timeout(patience, reading).await;
         if let (true, Some(ending)) = (watch.is_all_ahead(), watch.ending.clone()) {
-            self.flow = Flow::Whole(std::mem::take(&mut watch.ahead).into_bytes(), ending);
+            self.flow = Flow::Whole { body: std::mem::take(&mut watch.ahead).into_bytes(), ending };
         }
     }
 
     pub(crate) fn into_response(self) -> Response<Body> {
         let body = match self.flow {
-            Flow::Whole(bytes, _) => bytes.into(),
+            Flow::Whole { body, .. } => body.into(),
             Flow::Watched(watch) => Body::stream(*watch),
         };
         Response::from_parts(self.head, body)

@@ -1,3 +1,5 @@
+//! A resolver that keeps answers, so that a burst of new connections makes one query.
+
 use std::time::Duration;
 
 use hickory_resolver::config::LookupIpStrategy;
@@ -7,7 +9,7 @@ use hickory_resolver::{ResolverBuilder, TokioResolver};
 use hyper_util::client::legacy::connect::dns::Name;
 use tower::service_fn;
 
-use super::{Resolver, system};
+use super::system::{Resolver, system};
 
 /// A feature must not break a program that worked, so this falls back to the system's resolver.
 pub(in crate::client) fn caching(ttl: Duration) -> Resolver {

@@ -1,6 +1,7 @@
 //! Deciding which calls go together, and when.
 //!
-//! Each kind of call has a task that gathers batches, for as long as such calls wait.
+//! Calls that may be merged have the same key. Each key has a task that gathers batches, for as long
+//! as such calls wait. The runtime is part of the key, so no call depends on another runtime's task.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,19 +13,17 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::member::Member;
-use super::turn::Turns;
-use super::{Settings, Shared, merged};
+use super::merged::Merger;
+use super::pending::PendingCall;
+use super::queued::QueuedBatches;
+use super::settings::Settings;
 use crate::call::{Call, KeyFn, Priority, Reuse};
 use crate::provider::Inputs;
 use crate::support::store::Identity;
 
-/// The backlog bounds these channels.
-pub(super) type Table = DashMap<Kind, mpsc::UnboundedSender<Member>>;
-
 /// All that calls must have in common to be merged.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Kind {
+pub(super) struct BatchKey {
     /// That of the request without its inputs.
     pub(super) identity: Identity,
     /// A digest of the lane, circuit and budget that the user's closures give it.
@@ -36,7 +35,7 @@ pub(super) struct Kind {
     runtime: runtime::Id,
 }
 
-impl Kind {
+impl BatchKey {
     pub(super) fn of(call: &Call, inputs: &Inputs, keys_below: &[KeyFn]) -> Self {
         let mut keys = blake3::Hasher::new();
         for key in call.settings.keys.iter().chain(keys_below) {
@@ -54,32 +53,53 @@ impl Kind {
     }
 }
 
-impl Shared {
-    pub(super) fn admit(self: &Arc<Self>, kind: Kind, mut member: Member) {
-        let entry = self.gathering.entry(kind);
+/// The tasks that are gathering batches.
+pub(super) struct Gatherers {
+    settings: Settings,
+    merger: Arc<Merger>,
+    /// The way to each task. The layer's backlog bounds these channels.
+    gathering: DashMap<BatchKey, mpsc::UnboundedSender<PendingCall>>,
+}
+
+impl Gatherers {
+    pub(super) fn new(settings: Settings, merger: Arc<Merger>) -> Self {
+        Self { settings, merger, gathering: DashMap::new() }
+    }
+
+    /// Hands a call to the task for its key, which is started if there is none.
+    pub(super) fn admit(self: &Arc<Self>, batch_key: BatchKey, mut member: PendingCall) {
+        let entry = self.gathering.entry(batch_key);
         if let Entry::Occupied(open) = &entry {
             let Err(closed) = open.get().send(member) else { return };
             member = closed.0;
         }
-        let (door, arrivals) = mpsc::unbounded_channel();
-        _ = door.send(member);
-        drop(entry.insert(door));
+        let (sender, arrivals) = mpsc::unbounded_channel();
+        _ = sender.send(member);
+        drop(entry.insert(sender));
         tokio::spawn(
-            Gatherer { shared: self.clone(), kind, arrivals, turns: Turns::default() }.run(),
+            Gatherer {
+                shared: self.clone(),
+                batch_key,
+                arrivals,
+                queued: QueuedBatches::default(),
+            }
+            .run(),
         );
     }
 }
 
+/// The task for one key.
 struct Gatherer {
-    shared: Arc<Shared>,
-    kind: Kind,
-    arrivals: mpsc::UnboundedReceiver<Member>,
-    turns: Turns,
+    shared: Arc<Gatherers>,
+    batch_key: BatchKey,
+    arrivals: mpsc::UnboundedReceiver<PendingCall>,
+    queued: QueuedBatches,
 }
 
 impl Gatherer {
     async fn run(mut self) {
-        let (settings, mut batch) = (self.shared.settings, Batch::default());
+        let settings = self.shared.settings;
+        let mut batch = Batch::default();
         loop {
             match self.next(batch.members.first().map(|first| first.due)).await {
                 Event::Arrived(member) => {
@@ -91,7 +111,7 @@ impl Gatherer {
                         self.launch(&mut batch);
                     }
                 }
-                // Whoever is already at the door is still served, and later calls start anew.
+                // Calls that are already in the channel are still served, and later calls start anew.
                 Event::Due if batch.members.is_empty() => self.arrivals.close(),
                 Event::Due => self.launch(&mut batch),
                 Event::Closed => return self.launch(&mut batch),
@@ -104,14 +124,14 @@ impl Gatherer {
         for member in &members {
             member.call.state.add_queued(member.due.elapsed());
         }
-        merged::launch(members, Some(self.turns.take()), &self.shared);
+        self.shared.merger.launch(members, Some(self.queued.add()));
     }
 
     async fn next(&mut self, due: Option<Instant>) -> Event {
         let is_due = async {
-            let Some(due) = due else { return self.turns.left().await };
+            let Some(due) = due else { return self.queued.all_sent().await };
             sleep_until(due).await;
-            self.turns.left_or_silent().await;
+            self.queued.all_sent_or_stalled().await;
         };
         match select(pin!(self.arrivals.recv()), pin!(is_due)).await {
             Either::Left((Some(member), _)) => Event::Arrived(Box::new(member)),
@@ -124,12 +144,12 @@ impl Gatherer {
 impl Drop for Gatherer {
     fn drop(&mut self) {
         self.arrivals.close();
-        self.shared.gathering.remove_if(&self.kind, |_, door| door.is_closed());
+        self.shared.gathering.remove_if(&self.batch_key, |_, sender| sender.is_closed());
     }
 }
 
 enum Event {
-    Arrived(Box<Member>),
+    Arrived(Box<PendingCall>),
     /// No earlier batch is queued, and the open one has waited long enough.
     Due,
     Closed,
@@ -137,7 +157,7 @@ enum Event {
 
 #[derive(Default)]
 struct Batch {
-    members: Vec<Member>,
+    members: Vec<PendingCall>,
     inputs: usize,
     tokens: u64,
 }
@@ -148,7 +168,7 @@ impl Batch {
             && self.tokens + tokens <= settings.max_tokens.0
     }
 
-    fn push(&mut self, member: Member) {
+    fn push(&mut self, member: PendingCall) {
         self.inputs += member.inputs.each.len();
         self.tokens += member.tokens();
         self.members.push(member);

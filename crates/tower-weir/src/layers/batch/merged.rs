@@ -1,4 +1,7 @@
 //! Sending a batch as one call, and sharing out what comes back.
+//!
+//! A failure that one input may have caused must not reach the other callers. So such a batch is
+//! halved and sent again, until the bad input is alone.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -9,71 +12,92 @@ use futures_util::future::{Either, join_all, select};
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::response::Parts;
 
-use super::Shared;
-use super::member::{self, Member, News, Share};
-use super::turn::Turn;
-use crate::call::{Call, CallState, Payer, Source};
-use crate::call::{Merged, RefusalKind, Reply, SharedError, Urgency};
+use super::keys_below::KeysBelow;
+use super::pending::{self, CallResult, PendingCall, Update};
+use super::queued::QueuedBatch;
+use super::settings::Settings;
+use crate::call::{
+    Call, CallState, Merged, Payer, RefusalKind, Reply, SharedError, Source, Urgency,
+};
 use crate::provider::{Bill, Ending, Portion, Summary, Tokens, Vectors, Verdict};
 use crate::support::setting::FOREVER;
 use crate::support::telemetry;
 
-/// Sends the calls of those members who are still there.
-pub(super) fn launch(mut members: Vec<Member>, turn: Option<Turn>, shared: &Arc<Shared>) {
-    members.retain(|member| !member.caller.is_closed());
-    if members.len() > 1 {
-        let callers: Vec<_> = members.iter().map(|member| member.caller.clone()).collect();
-        let sending = AssertUnwindSafe(send(members, turn, shared.clone())).catch_unwind();
-        let sending = sending.map(drop).boxed().shared();
-        callers.iter().for_each(|caller| _ = caller.send(News::Launched(sending.clone())));
-    } else if let Some(only) = members.pop() {
-        only.give(Share::Alone(turn));
+/// What all merged calls of one layer have in common.
+pub(super) struct Merger {
+    max_response_bytes: usize,
+    pub(super) keys_below: KeysBelow,
+}
+
+impl Merger {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let max_response_bytes = settings.max_response_bytes.as_usize();
+        Self { max_response_bytes, keys_below: KeysBelow::default() }
+    }
+
+    /// Sends the calls of those callers who are still waiting.
+    pub(super) fn launch(
+        self: &Arc<Self>,
+        mut members: Vec<PendingCall>,
+        queued: Option<QueuedBatch>,
+    ) {
+        members.retain(|member| !member.caller.is_closed());
+        if members.len() > 1 {
+            let callers: Vec<_> = members.iter().map(|member| member.caller.clone()).collect();
+            let sending = AssertUnwindSafe(send(members, queued, self.clone())).catch_unwind();
+            let sending = sending.map(drop).boxed().shared();
+            callers.iter().for_each(|caller| _ = caller.send(Update::Launched(sending.clone())));
+        } else if let Some(only) = members.pop() {
+            only.give(CallResult::Alone(queued));
+        }
     }
 }
 
-async fn send(members: Vec<Member>, turn: Option<Turn>, shared: Arc<Shared>) {
+async fn send(members: Vec<PendingCall>, queued: Option<QueuedBatch>, merger: Arc<Merger>) {
     let mut call = merge(&members);
     let merged = Merged::new(members.iter().map(|member| member.call.head.clone()).collect());
     call.head.extensions.insert(merged.clone());
     let states: Vec<_> = members.iter().map(|member| member.call.state.clone()).collect();
     let on_attempt = || states.iter().for_each(|state| state.count_send());
     let next = members[0].next.clone();
-    let result = member::send(&mut call, &*next, turn, on_attempt).await;
+    let result = pending::send(&mut call, &*next, queued, on_attempt).await;
     let state = call.state.clone();
     drop(call);
     if let Some(objection) = merged.objection() {
-        shared.learn(objection);
-        return members.into_iter().for_each(|member| member.give(Share::Alone(None)));
+        merger.keys_below.learn(objection);
+        return members.into_iter().for_each(|member| member.give(CallResult::Alone(None)));
     }
     // In a task, or else each piece of the body would wake every caller.
-    tokio::spawn(receive(members, result, state, shared));
+    tokio::spawn(receive(members, result, state, merger));
 }
 
+/// Reads the response to its end, unless all callers leave first.
 async fn receive(
-    members: Vec<Member>,
+    members: Vec<PendingCall>,
     mut result: Result<Reply, SharedError>,
     state: Arc<CallState>,
-    shared: Arc<Shared>,
+    merger: Arc<Merger>,
 ) {
     if let Ok(reply) = &mut result {
-        let deserted = pin!(join_all(members.iter().map(|member| member.caller.closed())));
-        let read = pin!(reply.buffer(FOREVER, shared.settings.max_response_bytes.as_usize()));
-        if let Either::Right(_) = select(read, deserted).await {
+        let all_left = pin!(join_all(members.iter().map(|member| member.caller.closed())));
+        let read = pin!(reply.buffer(FOREVER, merger.max_response_bytes));
+        if let Either::Right(_) = select(read, all_left).await {
             return;
         }
     }
-    share_out(members, result, &state, &shared);
+    share_out(members, result, &state, &merger);
 }
 
+/// Gives each caller its result, or sends its call again.
 fn share_out(
-    mut members: Vec<Member>,
+    mut members: Vec<PendingCall>,
     result: Result<Reply, SharedError>,
     state: &CallState,
-    shared: &Arc<Shared>,
+    merger: &Arc<Merger>,
 ) {
     let queued = state.queued();
     members.iter().for_each(|member| member.call.state.add_queued(queued));
-    let give = |member: Member, share| {
+    let give = |member: PendingCall, share| {
         member.call.state.adopt_answer_of(state, Source::Provider);
         member.give(share);
     };
@@ -81,14 +105,14 @@ fn share_out(
         Ok(reply) => reply,
         Err(mut error) => {
             for member in members.into_iter().filter(|member| !member.caller.is_closed()) {
-                give(member, Share::Failed(error.take_share()));
+                give(member, CallResult::Failed(error.take_share()));
             }
             return;
         }
     };
     let count = members.iter().map(|member| member.inputs.each.len()).sum();
-    match (Sequel::of(&reply, count), reply.as_whole()) {
-        (Sequel::Split(vectors), Some((_, ending))) => {
+    match (NextStep::of(&reply, count), reply.as_whole()) {
+        (NextStep::Split(vectors), Some((_, ending))) => {
             telemetry::BATCHED.add(&[], members.len() as u64);
             let portions = portions(&members);
             let mut each = vectors.each.iter();
@@ -97,28 +121,28 @@ fn share_out(
                 let usage = ending.usage.map(|usage| portion.of_usage(usage));
                 let billing = ending.billing.as_ref().map(|it| Arc::new(portion.of_billing(it)));
                 let ending = Ending { usage, billing, ..ending.clone() };
-                give(member, Share::Reply(reply_with(reply.head.clone(), body, ending)));
+                give(member, CallResult::Reply(reply_with(reply.head.clone(), body, ending)));
             }
         }
-        (Sequel::Tell, Some((body, ending))) => {
+        (NextStep::CopyToAll, Some((body, ending))) => {
             let copy = || Reply::whole(reply.head.clone(), body.clone(), ending.clone());
-            members.into_iter().for_each(|member| give(member, Share::Reply(copy())));
+            members.into_iter().for_each(|member| give(member, CallResult::Reply(copy())));
         }
-        (Sequel::Halve, _) => {
+        (NextStep::Halve, _) => {
             let second = members.split_off(members.len() / 2);
-            launch(members, None, shared);
-            launch(second, None, shared);
+            merger.launch(members, None);
+            merger.launch(second, None);
         }
-        _ => members.into_iter().for_each(|member| member.give(Share::Alone(None))),
+        _ => members.into_iter().for_each(|member| member.give(CallResult::Alone(None))),
     }
 }
 
 /// The first member's call, with the inputs of all.
-fn merge(members: &[Member]) -> Call {
+fn merge(members: &[PendingCall]) -> Call {
     let (first, callers) = (&members[0], || members.iter().map(|member| &member.call));
     let mut head = first.call.head.clone();
     if callers().any(|caller| caller.head.extensions.get::<Tokens>().is_some()) {
-        head.extensions.insert(Tokens::new(members.iter().map(Member::tokens).sum(), 0));
+        head.extensions.insert(Tokens::new(members.iter().map(PendingCall::tokens).sum(), 0));
     }
     let body = first.inputs.body_with(members.iter().flat_map(|member| &member.inputs.each));
     let mut call = first.call.derive(head, body);
@@ -130,36 +154,39 @@ fn merge(members: &[Member]) -> Call {
     call.urgency = Urgency::new(priority, last_deadline);
     call.waited += first.due.elapsed();
     let payers = callers().zip(portions(members));
-    let payers = payers.filter_map(|(caller, part)| Some((caller.payer.clone()?, part)));
-    call.payer = Some(Arc::new(Joint(payers.collect())));
+    let payers = payers
+        .filter_map(|(caller, portion)| Some(PartPayer { payer: caller.payer.clone()?, portion }));
+    call.payer = Some(Arc::new(SplitPayer(payers.collect())));
     call
 }
 
-fn portions(members: &[Member]) -> Vec<Portion> {
-    Portion::by_weight(members.iter().map(Member::tokens))
+fn portions(members: &[PendingCall]) -> Vec<Portion> {
+    Portion::by_weight(members.iter().map(PendingCall::tokens))
 }
 
 /// What follows from the response to a merged call.
-enum Sequel {
+enum NextStep {
     /// Each gets its own vectors.
     Split(Vectors),
     /// Each would have met the same failure.
-    Tell,
+    CopyToAll,
     /// One input is bad, or all are too many. Halving finds out in few calls.
     Halve,
     /// There is no telling whom it concerns, so each goes as it would have without this layer.
-    Disband,
+    SendEachAlone,
 }
 
-impl Sequel {
+impl NextStep {
     fn of(reply: &Reply, inputs: usize) -> Self {
         match (reply.verdict(), reply.refusal(), reply.head.status.as_u16()) {
-            (Verdict::Success, ..) => vectors_in(reply, inputs).map_or(Self::Disband, Self::Split),
+            (Verdict::Success, ..) => {
+                vectors_in(reply, inputs).map_or(Self::SendEachAlone, Self::Split)
+            }
             (_, Some(RefusalKind::TooLarge | RefusalKind::RateLimited), _) => Self::Halve,
             (_, None, 413) | (Verdict::CallerError, _, 200 | 400 | 422) => Self::Halve,
             // Some servers fail on an input that is too long, and a quota may be too small for all.
-            (Verdict::Refused | Verdict::QuotaExhausted, ..) | (_, _, 500) => Self::Disband,
-            _ => Self::Tell,
+            (Verdict::Refused | Verdict::QuotaExhausted, ..) | (_, _, 500) => Self::SendEachAlone,
+            _ => Self::CopyToAll,
         }
     }
 }
@@ -178,14 +205,19 @@ pub(super) fn reply_with(mut head: Parts, body: Vec<u8>, ending: Ending) -> Repl
 }
 
 /// Has each member pay its portion of every attempt.
-struct Joint(Vec<(Arc<dyn Payer>, Portion)>);
+struct SplitPayer(Vec<PartPayer>);
 
-impl Payer for Joint {
+struct PartPayer {
+    payer: Arc<dyn Payer>,
+    portion: Portion,
+}
+
+impl Payer for SplitPayer {
     fn pay(&self, request: &Summary, bill: Bill<'_>) {
-        for (account, portion) in &self.0 {
+        for PartPayer { payer, portion } in &self.0 {
             let usage = portion.of_usage(bill.usage);
             let billing = bill.billing.map(|billing| portion.of_billing(billing));
-            account.pay(request, Bill { usage, billing: billing.as_ref(), ..bill });
+            payer.pay(request, Bill { usage, billing: billing.as_ref(), ..bill });
         }
     }
 }

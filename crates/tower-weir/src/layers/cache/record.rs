@@ -1,4 +1,7 @@
 //! Keeping an answer as it passes.
+//!
+//! The caller gets each frame at once, and a copy is put together beside it. The copy is stored when
+//! the call ends complete, and stored again if more data follow a stream's terminal event.
 
 use std::sync::Arc;
 
@@ -6,11 +9,11 @@ use bytes::Bytes;
 
 use super::{entry, usage};
 use crate::body::Joined;
-use crate::call::{CallState, Recorder};
-use crate::call::{Observer, Reply};
+use crate::call::{CallState, Observer, Recorder, Reply};
 use crate::provider::{Ending, Verdict};
 use crate::support::store::{Key, Lease, Store};
 
+/// Keeps an answer under `key`. Other processes wait for it until `lease` is dropped.
 pub(super) fn recorder(store: Arc<Store>, key: Key, lease: Option<Lease>) -> Recorder {
     let lease = lease.map(Arc::new);
     Arc::new(move |state: &CallState, reply: &mut Reply| {
@@ -34,11 +37,16 @@ struct Recording {
     head: Vec<u8>,
     /// `None` once it is known that this answer will not be kept.
     body: Option<Joined>,
-    /// How the call ended, and how much of the body was kept then.
-    kept: Option<(Ending, usize)>,
+    kept: Option<Kept>,
     store: Arc<Store>,
     key: Key,
     lease: Option<Arc<Lease>>,
+}
+
+/// What was stored when the call ended.
+struct Kept {
+    ending: Ending,
+    body_len: usize,
 }
 
 impl Recording {
@@ -46,7 +54,7 @@ impl Recording {
         let (Some(body), lease) = (&self.body, self.lease.take()) else { return };
         let entry = entry::encode(ending, &self.head, body.as_slice());
         self.store.put(self.key, entry, usage::version_for(ending), lease);
-        self.kept = Some((ending.clone(), body.len()));
+        self.kept = Some(Kept { ending: ending.clone(), body_len: body.len() });
     }
 }
 
@@ -67,8 +75,8 @@ impl Observer for Recording {
     }
 
     fn close(&mut self) {
-        if let Some((ending, len)) = self.kept.take()
-            && self.body.as_ref().is_some_and(|body| body.len() > len)
+        if let Some(Kept { ending, body_len }) = self.kept.take()
+            && self.body.as_ref().is_some_and(|body| body.len() > body_len)
         {
             self.keep(&ending);
         }

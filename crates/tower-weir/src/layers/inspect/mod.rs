@@ -1,11 +1,12 @@
 //! Telling the layers how to read requests.
+//!
+//! This layer does nothing for each call. It only adds to the settings of the chain below it.
 
 use std::sync::Arc;
 
 use http::HeaderName;
 
-use crate::call::impl_layer;
-use crate::call::{Chain, ChainSettings, Inspection, Scope};
+use crate::call::{Chain, ChainSettings, Inspection, Scope, impl_layer};
 use crate::provider::Api;
 use crate::support::setting::{Count, Header, Hook, setters};
 

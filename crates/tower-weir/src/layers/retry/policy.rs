@@ -1,54 +1,29 @@
 //! Which failures are tried again, and after how long.
+//!
+//! A failure is tried again if it is the endpoint's, or a throttle. The wait is the provider's hint
+//! plus a random part of a span that doubles with each attempt, so that calls which failed together
+//! do not come back together.
 
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use crate::call::{OPENING_BYTES, OPENING_PATIENCE, RefusalKind, Reply};
+use super::settings::Settings;
+use crate::call::{RefusalKind, Reply};
 use crate::provider::{Advice, Owner, Refund, Verdict};
-use crate::support::backlog;
-use crate::support::setting::{Count, Factor, Span, Wait};
 
 /// The status with which a provider says that it had no room to begin a call.
 const OVERLOADED: u16 = 529;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Settings {
-    pub(super) attempts: Count,
-    pub(super) timeout_attempts: Count,
-    pub(super) base_delay: Span,
-    pub(super) max_delay: Span,
-    pub(super) retry_ratio: Factor,
-    pub(super) hold_opening: Wait,
-    pub(super) max_opening_bytes: Count,
-    pub(super) max_queue_bytes: Count,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            attempts: Count(5),
-            timeout_attempts: Count(2),
-            base_delay: Span::secs(1),
-            max_delay: Span::secs(60),
-            retry_ratio: Factor(0.2),
-            hold_opening: Wait(OPENING_PATIENCE),
-            max_opening_bytes: Count(OPENING_BYTES as u64),
-            max_queue_bytes: backlog::DEFAULT_BYTES,
-        }
-    }
-}
-
 /// A failure that another attempt could cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Setback {
+pub(super) struct Failure {
     pub(super) cause: Cause,
     /// The provider surely did nothing with the request.
     is_unprocessed: bool,
+    /// The least time to wait, by the provider.
     hint: Option<Duration>,
 }
 
+/// Why an attempt is repeated, as logs and metrics name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     Throttled,
@@ -68,11 +43,12 @@ impl Cause {
     }
 }
 
-impl Setback {
+impl Failure {
     pub(super) fn transport(is_sent: bool) -> Self {
         Self { cause: Cause::Transport, is_unprocessed: !is_sent, hint: None }
     }
 
+    /// `None` for a success, and for a failure that another attempt would not cure.
     pub(super) fn of(reply: &Reply) -> Option<Self> {
         let judgement = reply.judgement();
         let Advice { wait: hint, should_retry } = judgement.advice;
@@ -97,12 +73,12 @@ impl Setback {
 
 /// The attempts that one call has made.
 #[derive(Default)]
-pub(super) struct Tries {
+pub(super) struct Attempts {
     pub(super) failed: u64,
     timed_out: u64,
 }
 
-impl Tries {
+impl Attempts {
     pub(super) fn is_last(&self, settings: &Settings) -> bool {
         self.failed + 1 >= settings.attempts.0
     }
@@ -113,18 +89,18 @@ impl Tries {
     pub(super) fn backoff(
         &mut self,
         settings: &Settings,
-        setback: Setback,
+        failure: Failure,
         is_stateful: bool,
         left: Option<Duration>,
         jitter: f64,
     ) -> Option<Duration> {
-        let doublings = self.failed.min(31) as u32;
+        let doublings = self.failed.min(u64::from(u32::BITS - 1)) as u32;
         self.failed += 1;
-        self.timed_out += u64::from(setback.cause == Cause::Timeout);
-        let (floor, longest) = (setback.hint.unwrap_or_default(), settings.max_delay.get());
+        self.timed_out += u64::from(failure.cause == Cause::Timeout);
+        let (floor, longest) = (failure.hint.unwrap_or_default(), settings.max_delay.get());
         let is_over = self.failed >= settings.attempts.0
             || self.timed_out >= settings.timeout_attempts.0
-            || (is_stateful && !setback.is_unprocessed)
+            || (is_stateful && !failure.is_unprocessed)
             || floor > longest
             || left.is_some_and(|left| left <= floor);
         if is_over {
@@ -140,21 +116,22 @@ impl Tries {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::support::setting::Count;
 
     const fn secs(seconds: u64) -> Duration {
         Duration::from_secs(seconds)
     }
 
-    fn hinted(seconds: u64) -> Setback {
-        Setback { cause: Cause::Throttled, is_unprocessed: true, hint: Some(secs(seconds)) }
+    fn hinted(seconds: u64) -> Failure {
+        Failure { cause: Cause::Throttled, is_unprocessed: true, hint: Some(secs(seconds)) }
     }
 
     #[test]
     fn the_spread_doubles_up_to_the_longest_delay() {
-        let (settings, mut tries) =
-            (Settings { attempts: Count(9), ..Settings::default() }, Tries::default());
+        let (settings, mut attempts) =
+            (Settings { attempts: Count(9), ..Settings::default() }, Attempts::default());
         let waits = std::iter::from_fn(|| {
-            tries.backoff(&settings, Setback::transport(true), false, None, 1.0)
+            attempts.backoff(&settings, Failure::transport(true), false, None, 1.0)
         });
         assert_eq!(waits.collect::<Vec<_>>(), [1, 2, 4, 8, 16, 32, 60, 60].map(secs));
     }
@@ -162,7 +139,7 @@ mod tests {
     #[test]
     fn a_hint_is_a_floor_unless_it_is_too_long() {
         let wait = |hint, left: Option<u64>, jitter| {
-            Tries::default().backoff(
+            Attempts::default().backoff(
                 &Settings::default(),
                 hinted(hint),
                 false,

@@ -1,4 +1,4 @@
-//! One of the places that a route can send a call.
+//! One of the places that a route can send a call: a model, and perhaps another host and key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,7 @@ use http::HeaderValue;
 use http::request::Parts;
 use serde::{Deserialize, Deserializer};
 
-use crate::call::Call;
-use crate::call::Reply;
+use crate::call::{Call, Reply};
 use crate::provider::{ApiKey, BaseUrl, Destination, Owner, Summary};
 use crate::support::setting::{ConfigError, Count, Expect, Hook, Wait, setters};
 
@@ -30,6 +29,7 @@ pub struct Target {
     condition: Option<Hook<Condition>>,
 }
 
+/// One entry of a route in the configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
@@ -141,6 +141,7 @@ impl Target {
         self.max_input_tokens.is_some() || self.condition.is_some()
     }
 
+    /// True if the request may go to this target.
     pub(super) fn takes(&self, head: &Parts, body: &[u8], request: &Summary) -> bool {
         self.max_input_tokens.is_none_or(|most| request.input <= most.0)
             && !(request.is_bound_to_host() && self.destination.is_abroad(head))

@@ -1,4 +1,4 @@
-//! One upstream call, and the seats of the callers that share it.
+//! One upstream call, and the subscriptions of the callers that share it.
 //!
 //! No task drives a flight. Whichever caller is polled does, and the last to leave drops it.
 
@@ -15,14 +15,14 @@ use http::response::Parts;
 use http_body::SizeHint;
 use parking_lot::Mutex;
 
-use super::tape::Tape;
+use super::replay::ReplayBuffer;
 use super::wakers::Wakers;
 use crate::body::{BodyError, BodyErrorKind, Polled};
-use crate::call::CallState;
-use crate::call::{Reply, SharedError, SharedUrgency};
+use crate::call::{CallState, Reply, SharedError, SharedUrgency};
 use crate::provider::{Ending, Verdict};
 use crate::support::store::Identity;
 
+/// The flights that are under way. Each removes itself when it is dropped.
 pub(super) type Table = DashMap<Identity, Weak<Flight>>;
 
 pub(super) type Attempt = BoxFuture<'static, Result<Reply, SharedError>>;
@@ -41,10 +41,10 @@ pub(super) struct Flight {
 enum Stage {
     /// Waiting for the headers.
     Sending(Attempt),
-    /// Passing a body on, until the flag says that the call is over.
-    Streaming(Parts, Tape, Arc<AtomicBool>),
+    /// Passing a body on. The call may be over before its body is.
+    Streaming { head: Parts, buffer: ReplayBuffer, is_over: Arc<AtomicBool> },
     /// The response is in memory.
-    Whole(Parts, Bytes, Ending),
+    Whole { head: Parts, body: Bytes, ending: Ending },
     /// The error is for whoever comes first.
     Failed(SharedError),
     /// A layer below refused the first caller, which says nothing about the others.
@@ -52,13 +52,13 @@ enum Stage {
 }
 
 /// What a caller gets when the flight has its headers.
-pub(super) enum Landing {
+pub(super) enum Answer {
     Reply(Reply),
-    /// The body is to be read from the [`Seat`].
+    /// The body is to be read from the [`Subscription`].
     Stream(Parts),
     Failed(SharedError),
     /// The flight came to nothing for this caller, who should start again.
-    Diverted,
+    StartOver,
 }
 
 impl Flight {
@@ -75,11 +75,13 @@ impl Flight {
     }
 
     /// True if a new caller could still have the whole answer, and it would not be an old one.
-    pub(super) fn is_boarding(&self) -> bool {
+    pub(super) fn can_be_joined(&self) -> bool {
         match &*self.stage.lock() {
             Stage::Sending(_) => true,
-            Stage::Streaming(_, tape, is_over) => tape.has_start() && !is_over.load(Relaxed),
-            Stage::Whole(..) | Stage::Failed(..) | Stage::Refused(_) => false,
+            Stage::Streaming { buffer, is_over, .. } => {
+                buffer.has_start() && !is_over.load(Relaxed)
+            }
+            Stage::Whole { .. } | Stage::Failed(..) | Stage::Refused(_) => false,
         }
     }
 
@@ -91,13 +93,13 @@ impl Flight {
         };
         if let Some((body, ending)) = reply.as_whole() {
             let (body, ending) = (body.clone(), ending.clone());
-            return Stage::Whole(reply.head, body, ending);
+            return Stage::Whole { head: reply.head, body, ending };
         }
         let is_over = Arc::new(AtomicBool::new(false));
         let flag = is_over.clone();
         reply.on_end(move |_| flag.store(true, Relaxed));
         let (head, body) = reply.into_response().into_parts();
-        Stage::Streaming(head, Tape::new(body, self.max_buffer_bytes), is_over)
+        Stage::Streaming { head, buffer: ReplayBuffer::new(body, self.max_buffer_bytes), is_over }
     }
 }
 
@@ -107,8 +109,8 @@ impl Drop for Flight {
     }
 }
 
-/// One caller's place on a flight, and then the body of its response.
-pub(super) struct Seat {
+/// One caller's share of a flight, and then the body of its response.
+pub(super) struct Subscription {
     pub(super) flight: Arc<Flight>,
     pub(super) is_first: bool,
     slot: usize,
@@ -116,25 +118,25 @@ pub(super) struct Seat {
     offset: Option<u64>,
 }
 
-impl Seat {
+impl Subscription {
     pub(super) fn new(flight: Arc<Flight>, is_first: bool) -> Self {
         Self { slot: flight.wakers.add(), flight, is_first, offset: Some(0) }
     }
 
-    pub(super) fn poll_landing(&self, cx: &mut Context<'_>) -> Poll<Landing> {
+    pub(super) fn poll_answer(&self, cx: &mut Context<'_>) -> Poll<Answer> {
         let mut stage = self.flight.stage.lock();
         if matches!(*stage, Stage::Sending(_))
             // If the attempt panics, this is left in its place, and the others start again.
             && let Stage::Sending(mut attempt) = std::mem::replace(&mut *stage, Stage::Refused(None))
         {
             *stage = match self.drive(cx, |cx| attempt.as_mut().poll(cx)) {
-                // Nobody else is aboard, and nobody boards for an answer that has ended.
+                // There is no other caller, and none can join once the answer has ended.
                 Poll::Ready(Ok(reply))
                     if reply.as_whole().is_some()
                         && Arc::strong_count(&self.flight) == 1
                         && self.is_first =>
                 {
-                    return Poll::Ready(Landing::Reply(reply));
+                    return Poll::Ready(Answer::Reply(reply));
                 }
                 Poll::Ready(result) => self.flight.stage_after(result),
                 Poll::Pending => Stage::Sending(attempt),
@@ -142,13 +144,13 @@ impl Seat {
         }
         Poll::Ready(match &mut *stage {
             Stage::Sending(_) => return Poll::Pending,
-            Stage::Streaming(head, ..) => Landing::Stream(head.clone()),
-            Stage::Whole(head, body, ending) => {
-                Landing::Reply(Reply::whole(head.clone(), body.clone(), ending.clone()))
+            Stage::Streaming { head, .. } => Answer::Stream(head.clone()),
+            Stage::Whole { head, body, ending } => {
+                Answer::Reply(Reply::whole(head.clone(), body.clone(), ending.clone()))
             }
-            Stage::Failed(error) => Landing::Failed(error.take_share()),
+            Stage::Failed(error) => Answer::Failed(error.take_share()),
             Stage::Refused(reply) => {
-                reply.take_if(|_| self.is_first).map_or(Landing::Diverted, Landing::Reply)
+                reply.take_if(|_| self.is_first).map_or(Answer::StartOver, Answer::Reply)
             }
         })
     }
@@ -167,24 +169,24 @@ impl Seat {
     }
 
     fn poll_at(&self, offset: u64, cx: &mut Context<'_>) -> Poll<Polled> {
-        let Stage::Streaming(_, tape, _) = &mut *self.flight.stage.lock() else {
+        let Stage::Streaming { buffer, .. } = &mut *self.flight.stage.lock() else {
             return Poll::Ready(Some(Err(BodyErrorKind::Truncated.into())));
         };
         loop {
-            match tape.read(offset) {
+            match buffer.read(offset) {
                 Some(polled) => return Poll::Ready(polled),
-                None => ready!(self.drive(cx, |cx| tape.poll_more(cx))),
+                None => ready!(self.drive(cx, |cx| buffer.poll_more(cx))),
             }
         }
     }
 
-    fn with_tape<T>(&self, read: impl FnOnce(&Tape, u64) -> T) -> Option<T> {
-        let Stage::Streaming(_, tape, _) = &*self.flight.stage.lock() else { return None };
-        Some(read(tape, self.offset?))
+    fn with_buffer<T>(&self, read: impl FnOnce(&ReplayBuffer, u64) -> T) -> Option<T> {
+        let Stage::Streaming { buffer, .. } = &*self.flight.stage.lock() else { return None };
+        Some(read(buffer, self.offset?))
     }
 }
 
-impl http_body::Body for Seat {
+impl http_body::Body for Subscription {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -197,16 +199,16 @@ impl http_body::Body for Seat {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.with_tape(Tape::is_finished_at).unwrap_or(true)
+        self.with_buffer(ReplayBuffer::is_finished_at).unwrap_or(true)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let left = self.with_tape(|tape, offset| tape.len?.checked_sub(offset));
+        let left = self.with_buffer(|buffer, offset| buffer.len?.checked_sub(offset));
         left.flatten().map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }
 
-impl Drop for Seat {
+impl Drop for Subscription {
     fn drop(&mut self) {
         self.flight.wakers.remove(self.slot);
         if std::thread::panicking() {

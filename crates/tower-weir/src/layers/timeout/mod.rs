@@ -1,4 +1,7 @@
 //! Limits on the time of one attempt.
+//!
+//! One timer runs until the response's head has come. A second is put into its body, and runs only
+//! while the reader is waiting for a frame.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,9 +9,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use serde::Deserialize;
 
-use crate::call::Call;
-use crate::call::{InnerError, Middleware, Next, impl_layer};
-use crate::call::{Refusal, RefusalKind, Reply};
+use crate::call::{Call, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, impl_layer};
 use crate::support::setting::{ByModel, Span, setters};
 
 /// Gives up on an attempt when the provider keeps silent, before its headers or between frames.
@@ -41,6 +42,7 @@ pub struct TimeoutLayer {
     settings: Arc<Settings>,
 }
 
+/// The `[timeout]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
@@ -61,6 +63,7 @@ struct ModelSettings {
 impl Default for Settings {
     fn default() -> Self {
         let models = ByModel::default();
+        // These are the official SDKs' own, since a model may think for minutes.
         Self { response: Span::secs(600), idle: Span::secs(300), total: None, models }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
 
-use super::Identity;
+use super::identity::Identity;
 
 /// A place to keep cached answers, other than this process's memory.
 ///
@@ -126,6 +126,14 @@ pub(crate) enum Version {
 /// The bytes of the digest that are kept, which are plenty to notice damage.
 const CHECK_LEN: usize = 16;
 
+/// A value, and when it was stored.
+#[derive(Clone)]
+pub(super) struct Stamped {
+    /// In memory this is by the store's clock, and in an entry it is since the epoch.
+    pub(super) stored: Duration,
+    pub(super) value: Bytes,
+}
+
 /// The version, a check, the time in milliseconds since the epoch, and the value.
 pub(super) fn seal(key: Identity, version: Version, stored: Duration, value: &[u8]) -> Bytes {
     let millis = stored.as_millis() as u64;
@@ -137,14 +145,14 @@ pub(super) fn seal(key: Identity, version: Version, stored: Duration, value: &[u
     entry.into()
 }
 
-pub(super) fn unseal(key: Identity, mut entry: Bytes) -> Option<(Duration, Bytes)> {
+pub(super) fn unseal(key: Identity, mut entry: Bytes) -> Option<Stamped> {
     let mut found = [0; CHECK_LEN];
     let known = Version::First as u8..=Version::Second as u8;
     entry.try_get_u8().ok().filter(|version| known.contains(version))?;
     entry.try_copy_to_slice(&mut found).ok()?;
     let millis = entry.try_get_u64().ok()?;
     let is_intact = check(key, millis, &entry).as_bytes().starts_with(&found);
-    is_intact.then(|| (Duration::from_millis(millis), entry))
+    is_intact.then(|| Stamped { stored: Duration::from_millis(millis), value: entry })
 }
 
 /// Covers the key too, so that an entry under the wrong one is a miss.

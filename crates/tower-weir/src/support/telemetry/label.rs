@@ -4,16 +4,19 @@ use std::sync::LazyLock;
 
 use dashmap::DashSet;
 
+use super::metric::IS_ON;
+
 /// Names that no provider has accepted yet can take only this many places, so that invented ones
 /// cannot crowd out the real ones.
 const UNPROVEN: usize = 64;
+/// More than the models and hosts of any real program, and few enough series for any recorder.
 const ALL: usize = 256;
 
 /// `name` as a label's value, or "other" if there are too many. `is_proven` says that a call under
 /// this name has succeeded.
 pub(crate) fn label(name: &str, is_proven: bool) -> &'static str {
     static KNOWN: LazyLock<DashSet<&'static str>> = LazyLock::new(DashSet::new);
-    if !super::IS_ON {
+    if !IS_ON {
         return "";
     }
     if let Some(known) = KNOWN.get(name) {

@@ -1,17 +1,17 @@
-//! Every metric, and the way to the `metrics` facade. Without that feature all of it is a no-op.
+//! The list of every metric. Without the feature `metrics`, reporting one does nothing.
+//!
+//! Counters and histograms are reported where things happen. Gauges also change with time alone, so
+//! `publisher` keeps them up to date. `label` bounds the names that callers can put into a label.
 
 mod label;
+mod metric;
 mod publisher;
-
-use std::sync::atomic::AtomicUsize;
+mod view;
 
 pub(crate) use label::label;
+use metric::{Counter, Gauge, Histogram, Metric};
 pub(crate) use publisher::{Gauges, Publisher, Readings};
-
-pub(crate) const IS_ON: bool = cfg!(feature = "metrics");
-
-type Label = (&'static str, &'static str);
-type Labels<'a> = &'a [Label];
+pub(crate) use view::{View, snapshot};
 
 macro_rules! metrics {
     ($($(#[$only:meta])? $id:ident: $kind:ident = $name:literal, $help:literal;)*) => {
@@ -41,99 +41,4 @@ metrics! {
     CONNECTIONS_OPENED: Counter = "weir_connections_opened_total", "Connections the client made.";
     #[cfg(feature = "client")]
     CONNECTIONS_REUSED: Counter = "weir_connections_reused_total", "Calls on a used connection.";
-}
-
-pub(crate) struct Counter(Metric);
-pub(crate) struct Gauge(Metric);
-pub(crate) struct Histogram(Metric);
-
-#[cfg_attr(not(feature = "metrics"), expect(dead_code))]
-struct Metric {
-    name: &'static str,
-    help: &'static str,
-    /// The address of the recorder that has been given the help text.
-    described_to: AtomicUsize,
-}
-
-impl Metric {
-    const fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, described_to: AtomicUsize::new(0) }
-    }
-
-    /// True once for each recorder, since one may be installed after the first calls.
-    #[cfg(feature = "metrics")]
-    fn needs_describing(&self) -> bool {
-        use std::sync::atomic::Ordering::Relaxed;
-        let recorder = metrics::with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
-        self.described_to.load(Relaxed) != recorder
-            && self.described_to.swap(recorder, Relaxed) != recorder
-    }
-}
-
-macro_rules! report {
-    ($kind:ident::$method:ident($value:ident: $type:ty), $describe:ident, $find:ident.$update:ident) => {
-        impl $kind {
-            #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-            pub(crate) fn $method(&self, labels: Labels<'_>, $value: $type) {
-                let Self(metric) = self;
-                #[cfg(feature = "metrics")]
-                {
-                    if metric.needs_describing() {
-                        metrics::$describe!(metric.name, metric.help);
-                    }
-                    metrics::$find!(
-                        metric.name,
-                        labels.iter().map(metrics::Label::from).collect::<Vec<_>>()
-                    )
-                    .$update($value);
-                }
-            }
-        }
-    };
-}
-
-report!(Counter::add(amount: u64), describe_counter, counter.increment);
-report!(Gauge::set(value: f64), describe_gauge, gauge.set);
-report!(Histogram::record(time: std::time::Duration), describe_histogram, histogram.record);
-
-/// Defines a part of a snapshot: a struct that serialises, with a method for each field.
-macro_rules! snapshot {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty => $view:ty,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, serde::Serialize)]
-        pub struct $name {
-            $(pub(crate) $field: $type,)*
-        }
-
-        impl $name {
-            $($(#[$field_doc])*
-            pub fn $field(&self) -> $view {
-                $crate::support::telemetry::View::view(&self.$field)
-            })*
-        }
-    };
-}
-pub(crate) use snapshot;
-
-/// How a snapshot's method shows its field.
-pub(crate) trait View<'a, T> {
-    fn view(&'a self) -> T;
-}
-
-impl<T: Copy> View<'_, T> for T {
-    fn view(&self) -> T {
-        *self
-    }
-}
-
-impl<'a> View<'a, &'a str> for String {
-    fn view(&'a self) -> &'a str {
-        self
-    }
-}
-
-impl<'a, T> View<'a, &'a [T]> for Vec<T> {
-    fn view(&'a self) -> &'a [T] {
-        self
-    }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Gauge, Label, Labels};
+use super::metric::{Gauge, IS_ON, Label, Labels};
 
 /// Soon after a call, and yet not once for each of many calls.
 const FIRST: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ pub(crate) trait Gauges: Send + Sync + 'static {
     /// Publishes from now on, for as long as there is something to tell.
     fn keep_published(self: &Arc<Self>) {
         let signal = &self.publisher().signal;
-        if !super::IS_ON || signal.state.load(Relaxed) == CALLED {
+        if !IS_ON || signal.state.load(Relaxed) == CALLED {
             return;
         }
         if signal.state.swap(CALLED, Relaxed) != IDLE {

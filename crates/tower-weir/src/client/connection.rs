@@ -11,10 +11,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// The key of hyper-util's pool, and so of the limit for each host.
-pub(super) type Origin = (Option<Scheme>, Option<Authority>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Origin {
+    pub(super) scheme: Option<Scheme>,
+    pub(super) authority: Option<Authority>,
+}
 
 /// Shared by a connection's socket, the calls on it, and the limits.
-pub(super) struct Link {
+pub(super) struct ConnectionState {
     pub(super) origin: Origin,
     calls: AtomicUsize,
     last_used: Mutex<Instant>,
@@ -24,7 +28,7 @@ pub(super) struct Link {
     reader: AtomicWaker,
 }
 
-impl Link {
+impl ConnectionState {
     pub(super) fn new(origin: Origin) -> Self {
         Self {
             origin,
@@ -73,10 +77,10 @@ impl Link {
 }
 
 /// Marks a connection as busy until it is dropped.
-pub(super) struct Claim(Arc<Link>);
+pub(super) struct Claim(Arc<ConnectionState>);
 
 impl Claim {
-    pub(super) fn link(&self) -> &Arc<Link> {
+    pub(super) fn connection(&self) -> &Arc<ConnectionState> {
         &self.0
     }
 }

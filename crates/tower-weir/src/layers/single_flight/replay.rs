@@ -10,10 +10,10 @@ use http_body::{Body as _, Frame};
 
 use crate::body::{Body, BodyError, BodyErrorKind, Polled};
 
-/// A reader that is behind gets this much at a time.
+/// A reader that is behind gets copies of this size, so that catching up takes little memory.
 const CHUNK: usize = 64 << 10;
 
-pub(super) struct Tape {
+pub(super) struct ReplayBuffer {
     source: Body,
     /// The length of the whole stream, if the source promised one.
     pub(super) len: Option<u64>,
@@ -26,13 +26,14 @@ pub(super) struct Tape {
     close: Option<Close>,
 }
 
+/// How the source ended.
 enum Close {
     Clean,
     Trailers(HeaderMap),
     Broken(BodyError),
 }
 
-impl Tape {
+impl ReplayBuffer {
     pub(super) fn new(source: Body, capacity: usize) -> Self {
         let (len, older) = (source.size_hint().exact(), VecDeque::new());
         Self { source, len, older, newest: Bytes::new(), end: 0, capacity, close: None }

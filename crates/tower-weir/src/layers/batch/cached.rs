@@ -9,31 +9,35 @@ use http::header::{CACHE_STATUS, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 
 use super::merged::{reply_with, vectors_in};
-use crate::call::Reply;
-use crate::call::{Call, Reuse, Source};
+use crate::call::{Call, Reply, Reuse, Source};
 use crate::provider::{Ending, Inputs, Portion, Tokens, Usage, Vectors, Verdict};
-use crate::support::store::Identity;
-use crate::support::store::{Key, Store, Version};
+use crate::support::store::{Identity, Key, Store, Version};
 
 /// What the cache has for each of a call's inputs.
-pub(super) struct Known {
+pub(super) struct CachedInputs {
     store: Arc<Store>,
-    entries: Vec<(Key, Option<Vectors>)>,
+    entries: Vec<Lookup>,
 }
 
-impl Known {
+/// One input's place in the cache, and what was there.
+struct Lookup {
+    key: Key,
+    found: Option<Vectors>,
+}
+
+impl CachedInputs {
     /// `None` if there is no cache for this call. `options` identifies all of it but its inputs.
     pub(super) async fn look_up(call: &Call, options: Identity, inputs: &Inputs) -> Option<Self> {
         let (reuse, names_its_caller) = (call.reuse(), call.names_its_caller());
         let store = call.settings.store.clone().filter(|_| reuse != Reuse::NoStore)?;
         let entries = join_all(inputs.each.iter().map(|input| {
             let digest = blake3::keyed_hash(options.as_bytes(), input);
-            let (key, store) =
-                (Key { identity: (*digest.as_bytes()).into(), names_its_caller }, &store);
+            let key = Key { identity: (*digest.as_bytes()).into(), names_its_caller };
+            let store = &store;
             async move {
                 let found = if reuse == Reuse::Any { store.get(key).await } else { None };
                 let fresh = found.filter(|found| store.is_fresh(found));
-                (key, fresh.and_then(|found| Vectors::read(&found.value, 1)))
+                Lookup { key, found: fresh.and_then(|found| Vectors::read(&found.value, 1)) }
             }
         }));
         let entries = entries.await;
@@ -62,7 +66,7 @@ impl Known {
     pub(super) fn request_for_rest(&self, call: &Call, inputs: &Inputs) -> (Call, Inputs) {
         let (mut head, mut rest) = (call.head.clone(), inputs.clone());
         let mut entries = self.entries.iter();
-        rest.each.retain(|_| entries.next().is_some_and(|(_, found)| found.is_none()));
+        rest.each.retain(|_| entries.next().is_some_and(|entry| entry.found.is_none()));
         if let Some(body) = call.body().filter(|_| rest.each.len() == inputs.each.len()) {
             return (call.derive(head, body.clone()), rest);
         }
@@ -87,7 +91,7 @@ impl Known {
             return None;
         };
         let mut new = fetched.each.iter();
-        let each = self.entries.iter().filter_map(|(_, found)| match found {
+        let each = self.entries.iter().filter_map(|entry| match &entry.found {
             Some(found) => found.each.first(),
             None => new.next(),
         });
@@ -113,14 +117,14 @@ impl Known {
     }
 
     fn forget(&mut self) {
-        self.entries.iter_mut().for_each(|(_, found)| *found = None);
+        self.entries.iter_mut().for_each(|entry| entry.found = None);
     }
 
     fn found(&self) -> impl Iterator<Item = &Vectors> {
-        self.entries.iter().filter_map(|(_, found)| found.as_ref())
+        self.entries.iter().filter_map(|entry| entry.found.as_ref())
     }
 
     fn missing(&self) -> impl Iterator<Item = Key> {
-        self.entries.iter().filter(|(_, found)| found.is_none()).map(|(key, _)| *key)
+        self.entries.iter().filter(|entry| entry.found.is_none()).map(|entry| entry.key)
     }
 }

@@ -1,0 +1,29 @@
+//! Telling callers apart, so that one's faults are not held against another.
+//!
+//! An id is a hash under a key that is random for each process. It reveals no credential, nobody
+//! can choose a credential whose id is another's, and it means nothing outside this process.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::LazyLock;
+
+use super::extensions::Scope;
+use super::request::Call;
+use crate::provider::headers;
+
+/// Stands for one source of calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CallerId(u64);
+
+impl Call {
+    /// Who makes the call. Callers differ if their own credentials or their scopes do, even where a
+    /// route sends them all under one key.
+    pub(crate) fn caller(&self) -> CallerId {
+        let own_credential = headers::credential(&self.head);
+        CallerId(hash((own_credential, self.credential(), self.head.extensions.get::<Scope>())))
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(value)
+}
