@@ -5,6 +5,7 @@ mod support;
 
 mod answers;
 mod behind_a_200;
+mod clouds;
 mod costs;
 mod described;
 mod errors;

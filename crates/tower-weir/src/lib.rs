@@ -2,7 +2,8 @@
 //! pay twice for one answer, and ride out an outage, with streams intact.
 //!
 //! The layers see plain [`http`] requests, so they work under any SDK and over any client. They
-//! understand the formats of OpenAI, Azure, Anthropic, Gemini and the compatible servers.
+//! understand the formats of OpenAI, Azure, Anthropic, Gemini, Bedrock, Vertex AI, Cohere and the
+//! compatible servers.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -49,7 +49,7 @@ pub(super) fn digest(
     headers.sort_by_key(|(name, _)| name.as_str());
     for (name, value) in headers {
         add(name.as_str().as_bytes());
-        add(value.as_bytes());
+        add(headers::significant_part(name, value));
     }
     if !conditions.is_empty() {
         add(&conditions.iter().copied().map(u8::from).collect::<Vec<_>>());

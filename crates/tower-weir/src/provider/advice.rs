@@ -22,8 +22,9 @@ pub(crate) struct Advice {
 impl Advice {
     /// Only for failures: `Retry-After` has been seen on a 200, where it means nothing.
     pub(super) fn of_headers(headers: &HeaderMap) -> Self {
-        let millis = || seconds(header(headers, "retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
-        let wait = millis().or_else(|| retry_after(headers)).or_else(|| draft_reset(headers));
+        let millis = |name| seconds(header(headers, name)?.parse::<f64>().ok()? / 1000.0);
+        let wait = ["retry-after-ms", "x-amz-retry-after"].into_iter().find_map(millis);
+        let wait = wait.or_else(|| retry_after(headers)).or_else(|| draft_reset(headers));
         let should_retry = header(headers, "x-should-retry").and_then(|flag| flag.parse().ok());
         Self { wait, should_retry }
     }

@@ -3,11 +3,12 @@
 //! The layers ask here which header is the credential, which headers do not make two calls differ,
 //! and which must not be stored with an answer. The answers hold for calls to any API, known or not.
 
-use http::HeaderValue;
+use http::header::AUTHORIZATION;
 use http::request::Parts;
+use http::{HeaderName, HeaderValue};
 
-use super::azure;
 use super::dialect::{anthropic_messages, gemini, table};
+use super::{azure, sigv4};
 
 /// The request headers that commonly say who is calling. The first that a request has counts.
 ///
@@ -15,7 +16,7 @@ use super::dialect::{anthropic_messages, gemini, table};
 pub(crate) const CREDENTIALS: [&str; 4] =
     ["authorization", anthropic_messages::KEY_HEADER, azure::KEY_HEADER, gemini::KEY_HEADER];
 
-/// The request's credential, if it has one where we know to look.
+/// The request's credential, if it has one where we know to look. Of a signature, it is the key's id.
 pub(crate) fn credential(head: &Parts) -> Option<&[u8]> {
     let of_dialects = table::dialects().filter_map(|dialect| dialect.own_key_header());
     let others = of_dialects.filter(|name| !CREDENTIALS.contains(name));
@@ -24,8 +25,13 @@ pub(crate) fn credential(head: &Parts) -> Option<&[u8]> {
         let mut pairs = head.uri.query()?.split('&');
         pairs.find_map(|pair| pair.strip_prefix(gemini::KEY_PARAMETER))
     };
-    let found = in_header.map(HeaderValue::as_bytes).or_else(|| in_query().map(str::as_bytes));
+    let found = in_header.map(sigv4::lasting_part).or_else(|| in_query().map(str::as_bytes));
     found.filter(|credential| !credential.is_empty())
+}
+
+/// The part of a request header's value that makes two calls differ.
+pub(crate) fn significant_part<'a>(name: &HeaderName, value: &'a HeaderValue) -> &'a [u8] {
+    if name == AUTHORIZATION { sigv4::lasting_part(value) } else { value.as_bytes() }
 }
 
 /// True for a request header that changes neither the answer nor who may see it.
@@ -46,6 +52,10 @@ pub(crate) fn is_noise(name: &str) -> bool {
                 | "b3"
                 | "sentry-trace"
                 | "x-amzn-trace-id"
+                | "x-amz-date"
+                | "x-amz-user-agent"
+                | "amz-sdk-invocation-id"
+                | "amz-sdk-request"
                 | "x-cloud-trace-context"
                 | "request-id"
                 | "x-request-id"
@@ -61,7 +71,7 @@ pub(crate) fn is_momentary(name: &str) -> bool {
     is_hop_by_hop(name)
         || matches!(name, "set-cookie" | "age" | "content-length" | "x-should-retry")
         || name.contains("ratelimit")
-        || ["retry-after", "anthropic-priority-", "anthropic-fast-"]
+        || ["retry-after", "x-amz-retry-after", "anthropic-priority-", "anthropic-fast-"]
             .iter()
             .any(|prefix| name.starts_with(prefix))
 }

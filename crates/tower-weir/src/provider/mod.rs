@@ -13,7 +13,8 @@
 //! | `framing/` | one file for each kind of stream, which splits a body into events |
 //! | `json/` | lenient reading of JSON that borrows from its input |
 //!
-//! Each folder imports only from those below it in this table.
+//! Each folder imports only from those below it in this table. A cloud that serves several APIs has
+//! its conventions in a file beside them: `azure.rs`, `vertex.rs`, and `sigv4.rs` for AWS.
 
 mod advice;
 mod azure;
@@ -31,10 +32,12 @@ mod portion;
 mod request;
 mod response;
 mod rewrite;
+mod sigv4;
 mod text;
 mod tokens;
 mod usage;
 mod verdict;
+mod vertex;
 
 pub(crate) use advice::Advice;
 pub(crate) use bill::{Bill, Billing, Pass};
@@ -49,6 +52,7 @@ pub(crate) use portion::Portion;
 pub(crate) use request::{PricedAs, Summary, Tokenizer};
 pub(crate) use response::{Ending, QuotaReading, Reader, quota_readings};
 pub(crate) use rewrite::{ApiKey, BaseUrl, Destination, Inputs, Mask};
+pub(crate) use sigv4::{covers as signature_covers, is_signed};
 pub use tokens::Tokens;
 pub(crate) use usage::Unit;
 pub use usage::Usage;

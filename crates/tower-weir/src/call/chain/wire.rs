@@ -16,7 +16,7 @@ use crate::body::{Body, ReadFlag};
 use crate::call::handoff::Handoff;
 use crate::call::reply::{Refusal, Reply};
 use crate::call::request::Call;
-use crate::provider::{Bill, Summary, Usage, Verdict};
+use crate::provider::{Bill, Summary, Usage, Verdict, signature_covers};
 
 pub(super) struct Wire<S>(pub(super) S);
 
@@ -68,8 +68,10 @@ struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     fn begin(call: &'a mut Call) -> (Request<Body>, Self) {
+        let is_encoding_signed =
+            call.mask.is_none() && signature_covers(&call.head, &ACCEPT_ENCODING);
         let (mut request, handoff) = call.hand_off();
-        if call.summary().format.is_understood() {
+        if call.summary().format.is_understood() && !is_encoding_signed {
             // The response must be read as it passes, and the crate carries no codecs.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }

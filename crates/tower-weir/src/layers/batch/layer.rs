@@ -12,7 +12,7 @@ use super::merged::Merger;
 use super::pending::{self, Batched, CallResult, PendingCall};
 use super::settings::Settings;
 use crate::call::{Call, InnerError, Middleware, Next, Refusal, Reply, impl_layer};
-use crate::provider::Inputs;
+use crate::provider::{Inputs, is_signed};
 use crate::support::backlog::Backlog;
 use crate::support::setting::{Count, FOREVER, Wait, setters};
 
@@ -110,7 +110,9 @@ impl Middleware for BatchLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let longest = self.shared.settings.max_inputs.as_usize().max(Inputs::MOST);
         let is_new = call.head.extensions.get::<Batched>().is_none();
-        match call.body().and_then(|body| Inputs::read(body, call.summary())) {
+        // A merged call would need a signature of its own.
+        let body = call.body().filter(|_| !is_signed(&call.head));
+        match body.and_then(|body| Inputs::read(body, call.summary())) {
             Some(inputs)
                 if inputs.each.len() <= longest && is_new && call.conditions().is_empty() =>
             {

@@ -97,14 +97,14 @@ impl RouteLayer {
     }
 
     fn conditions_for(&self, head: &Parts, body: &[u8], request: &Summary) -> Vec<bool> {
-        let route = self.routes.get(request.model()).into_iter().flatten();
+        let route = self.routes.get(request.model_to_route()).into_iter().flatten();
         route.filter(|it| it.has_condition()).map(|it| it.takes(head, body, request)).collect()
     }
 
     /// The targets that `call` may go to, in order.
     fn targets_for(&self, call: &Call) -> Vec<&Target> {
         let request = call.summary();
-        let Some((route, body)) = self.routes.get(request.model()).zip(call.body()) else {
+        let Some((route, body)) = self.routes.get(request.model_to_route()).zip(call.body()) else {
             return Vec::new();
         };
         let most = if request.is_stateful { 1 } else { route.len() };

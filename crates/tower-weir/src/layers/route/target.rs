@@ -143,7 +143,7 @@ impl Target {
 
     /// True if the request may go to this target.
     pub(super) fn takes(&self, head: &Parts, body: &[u8], request: &Summary) -> bool {
-        self.max_input_tokens.is_none_or(|most| request.input <= most.0)
+        self.max_input_tokens.is_none_or(|most| request.input_to_route() <= most.0)
             && !(request.is_bound_to_host() && self.destination.is_abroad(head))
             && self.condition.as_ref().is_none_or(|condition| condition.0(head, body))
     }
@@ -154,7 +154,7 @@ impl Target {
         let status = reply.head.status.as_u16();
         if status == 404 {
             // What is missing may also be something that the call refers to.
-            let is_renamed = request.model() != Some(&*destination.model);
+            let is_renamed = request.model_to_route() != Some(&*destination.model);
             return destination.base_url.is_some() || (is_renamed && !request.is_bound_to_host());
         }
         match reply.judgement().owner() {

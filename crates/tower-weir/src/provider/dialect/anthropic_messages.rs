@@ -4,25 +4,49 @@
 //! `message`, `message_delta` has the stop reason and the final usage, and `message_stop` ends it.
 //! Unlike OpenAI's, the count of input leaves out what was read from the prompt cache or written
 //! to it. It also leaves out compactions and the turns of an advisor, which only `iterations` has.
+//!
+//! Three clouds serve this API, and a call can move between them, since only its envelope differs:
+//!
+//! | Cloud | Path | Model | Version |
+//! |---|---|---|---|
+//! | Anthropic | `/v1/messages` | in the body | in a header |
+//! | Bedrock | `/anthropic/v1/messages` | in the body | in a header |
+//! | Vertex AI | `…/publishers/anthropic/models/MODEL:rawPredict` | in the path | in the body |
+
+use std::borrow::Cow;
+use std::ops::Range;
 
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderValue, Uri};
 
-use super::openai_chat;
+use super::{gemini, openai_chat};
 use crate::provider::bill::{Billing, Pass};
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Estimate, Event, EventKey, Findings,
-    KeyHeader, Operation, PartKey, Relocation, RequestFields, RequestKey, ToolKind, Vocabularies,
-    Vocabulary,
+    KeyHeader, ModelInBody, NewPath, Operation, PartKey, Relocation, RequestFields, RequestKey,
+    ToolKind, Vocabularies, Vocabulary, decode_segment,
 };
-use crate::provider::json::{Object, SearchKey, bounded};
+use crate::provider::json::edit::{each_field, quoted};
+use crate::provider::json::{Field, Object, SearchKey, bounded};
 use crate::provider::judgement::Problem;
+use crate::provider::{advice, azure, vertex};
 
-/// This API's row in the table.
-pub(super) const DIALECTS: &[&dyn Dialect] = &[&Messages, &CountTokens];
+/// This API's row in the table. At Vertex AI, the path of a count is like that of a model.
+pub(super) const DIALECTS: &[&dyn Dialect] = &[&Messages::CountTokens, &Messages::Create];
 
 /// The header in which Anthropic takes a key.
 pub(crate) const KEY_HEADER: &str = "x-api-key";
+
+const VERSION_HEADER: &str = "anthropic-version";
+const BETA_HEADER: &str = "anthropic-beta";
+
+/// The name under which Vertex AI has Claude.
+const PUBLISHER: &str = "anthropic";
+
+/// The first version of the API. Later ones have the same name on all clouds.
+const FIRST_VERSION: &str = "2023-06-01";
+/// What Vertex AI calls that version.
+const FIRST_VERSION_AT_VERTEX: &str = "vertex-2023-10-16";
 
 /// The keys of generated text, of a tool's arguments, of reasoning and of a tool's name.
 static TEXT_KEYS: [SearchKey; 4] = [
@@ -35,16 +59,30 @@ static TEXT_KEYS: [SearchKey; 4] = [
 /// The key of the count that a call for one gets.
 static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
 
-#[derive(Debug)]
-struct Messages;
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Messages {
+    Create,
+    CountTokens,
+}
 
 impl Dialect for Messages {
     fn path_endings(&self) -> &'static [&'static str] {
-        &["/messages"]
+        match self {
+            Self::Create => &["/messages", ":rawPredict", ":streamRawPredict"],
+            Self::CountTokens => &["/messages/count_tokens", "/count-tokens:rawPredict"],
+        }
+    }
+
+    /// At Vertex AI, other makers' models have the same methods and other bodies.
+    fn has_path(&self, path: &str) -> bool {
+        self.ending_of(path).is_some_and(|ending| !ending.contains(':') || is_at_vertex(path))
     }
 
     fn operation(&self) -> Operation {
-        Operation::Chat
+        match self {
+            Self::Create => Operation::Chat,
+            Self::CountTokens => Operation::CountTokens,
+        }
     }
 
     fn note_prompt_key(&self, key: &str, fields: &mut RequestFields<'_>) {
@@ -53,24 +91,67 @@ impl Dialect for Messages {
 
     /// Services that send mail or chat messages have the same path and key, but name no model.
     fn owns(&self, fields: &RequestFields<'_>) -> bool {
-        fields.has_own_prompt && fields.model.is_set()
+        let has_model = fields.model.is_set() || fields.has_model_in_path;
+        *self == Self::CountTokens || (fields.has_own_prompt && has_model)
+    }
+
+    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
+        match self {
+            Self::Create if is_at_vertex(path) => gemini::model_before_method(path),
+            _ => azure::deployment_in(path, |ending| self.path_endings().contains(&ending)),
+        }
+    }
+
+    /// Some SDKs escape the `@` before a model's date.
+    fn model_name<'a>(&self, in_path: &'a str) -> Cow<'a, str> {
+        decode_segment(in_path)
     }
 
     fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
-        &TEXT_KEYS
+        if *self == Self::Create { &TEXT_KEYS } else { &[] }
+    }
+
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        if *self == Self::CountTokens { &COUNT_KEYS } else { &[] }
     }
 
     fn path_under(&self, to: &Relocation<'_>) -> Option<String> {
-        Some(to.base_with_version("v1") + self.ending_of(to.old_path)?)
+        let Some(base) = to.at_vertex() else {
+            let is_bare_bedrock = to.host.is_bedrock() && to.base_without_version().is_empty();
+            let base =
+                if is_bare_bedrock { "/anthropic/v1".into() } else { to.base_with_version("v1") };
+            return Some(base + self.path_endings().first()?);
+        };
+        let models = base.models_of(PUBLISHER, to.old_path)?;
+        let method = match self {
+            Self::CountTokens => "count-tokens:rawPredict",
+            Self::Create if to.is_stream => "_:streamRawPredict",
+            Self::Create => "_:rawPredict",
+        };
+        Some(self.path_with_model(&format!("{models}/{method}"), to.model))
+    }
+
+    /// Google rejects a parameter that it does not know, such as the `beta` of Anthropic's SDKs.
+    fn takes_parameter(&self, _name: &str, path: &str) -> bool {
+        !is_at_vertex(path)
+    }
+
+    fn body_for(&self, to: &NewPath<'_>, body: &[u8], headers: &mut HeaderMap) -> Option<Vec<u8>> {
+        match (is_at_vertex(to.old_path), is_at_vertex(to.path)) {
+            (false, true) => body_for_vertex(to, body, headers),
+            (true, false) => body_from_vertex(to, body, headers),
+            _ => ModelInBody::PLAIN.rewrite(body, to),
+        }
     }
 
     fn own_key_header(&self) -> Option<&'static str> {
         Some(KEY_HEADER)
     }
 
-    /// Both ways are in use, so the caller's SDK decides.
-    fn key_header(&self, _uri: &Uri, headers: &HeaderMap) -> KeyHeader {
-        if headers.contains_key(AUTHORIZATION) {
+    /// Vertex AI takes only an OAuth token. Elsewhere both ways are in use, so the caller's SDK
+    /// decides.
+    fn key_header(&self, uri: &Uri, headers: &HeaderMap) -> KeyHeader {
+        if is_at_vertex(uri.path()) || headers.contains_key(AUTHORIZATION) {
             KeyHeader::Bearer
         } else {
             KeyHeader::Bare(KEY_HEADER)
@@ -78,7 +159,7 @@ impl Dialect for Messages {
     }
 
     fn impersonal_headers(&self) -> &'static [&'static str] {
-        &["anthropic-beta", "anthropic-version"]
+        &[BETA_HEADER, VERSION_HEADER]
     }
 
     fn impersonal_parameters(&self) -> &'static [&'static str] {
@@ -86,26 +167,62 @@ impl Dialect for Messages {
     }
 }
 
-#[derive(Debug)]
-struct CountTokens;
+fn is_at_vertex(path: &str) -> bool {
+    // Most paths have no method, and this test costs less than the search.
+    path.trim_end_matches('/').ends_with("Predict") && vertex::is_published_by(path, PUBLISHER)
+}
 
-impl Dialect for CountTokens {
-    fn path_endings(&self) -> &'static [&'static str] {
-        &["/messages/count_tokens"]
+/// `body` with the version that stood in a header, and with no model if the path has that.
+fn body_for_vertex(to: &NewPath<'_>, body: &[u8], headers: &HeaderMap) -> Option<Vec<u8>> {
+    let version = advice::header(headers, VERSION_HEADER).filter(|&it| it != FIRST_VERSION);
+    let version = quoted(version.unwrap_or(FIRST_VERSION_AT_VERTEX));
+    let mut opening = format!("{{\"anthropic_version\":{version}");
+    if !to.has_model {
+        opening += &format!(",\"model\":{}", quoted(to.model));
     }
+    with_opening(opening, body, |name, _| matches!(name, "model" | "anthropic_version"))
+}
 
-    fn operation(&self) -> Operation {
-        Operation::CountTokens
-    }
-
-    fn other_output_keys(&self) -> &'static [SearchKey] {
-        &COUNT_KEYS
-    }
-
-    /// No other API has such a path.
-    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
+/// `body` with the model that stood in the path. Its version and its betas move to `headers`.
+fn body_from_vertex(to: &NewPath<'_>, body: &[u8], headers: &mut HeaderMap) -> Option<Vec<u8>> {
+    let mut version = None;
+    let mut betas = Vec::new();
+    let opening = format!("{{\"model\":{}", quoted(to.model));
+    let body = with_opening(opening, body, |name, json| {
+        let value = || Field::at_start_of(json.as_bytes());
+        match name {
+            "anthropic_version" => version = value().text(),
+            "anthropic_beta" => betas.extend(value().items().filter_map(Field::text)),
+            _ => return name == "model",
+        }
         true
+    })?;
+    let version = version.filter(|version| version != FIRST_VERSION_AT_VERTEX);
+    let version = HeaderValue::from_str(version.as_deref().unwrap_or(FIRST_VERSION)).ok()?;
+    headers.insert(VERSION_HEADER, version);
+    if !betas.is_empty() {
+        headers.append(BETA_HEADER, HeaderValue::from_str(&betas.join(",")).ok()?);
     }
+    Some(body)
+}
+
+/// The object that begins with `opening`, and goes on with the fields of `body` that `take` leaves.
+/// Their values are copied byte for byte.
+fn with_opening<'a>(
+    opening: String,
+    body: &'a [u8],
+    mut take: impl FnMut(&str, &'a str) -> bool,
+) -> Option<Vec<u8>> {
+    let mut object = opening;
+    object.reserve(body.len());
+    each_field(body, |name, value| {
+        if !take(name, value) {
+            object.extend([",", &quoted(name), ":", value]);
+        }
+        Some(())
+    })?;
+    object.push('}');
+    Some(object.into_bytes())
 }
 
 /// The names that Messages have beyond those of OpenAI's APIs.

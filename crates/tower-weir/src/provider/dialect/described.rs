@@ -7,12 +7,13 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use http::HeaderMap;
 use http::request::Parts;
 
 use super::{gemini, openai_chat, table};
 use crate::provider::azure;
 use crate::provider::interface::{
-    Dialect, FreeFormFindings, ModelInBody, Operation, Overrides, Relocation, Replaced,
+    Dialect, FreeFormFindings, ModelInBody, NewPath, Operation, Overrides, Relocation, Replaced,
     RequestFields,
 };
 use crate::provider::json::SearchKey;
@@ -33,13 +34,13 @@ type OfEvent<T> = Arc<dyn Fn(&[u8]) -> T + Send + Sync>;
 /// ```
 /// use tower_weir::{Api, InspectLayer, Tokens, Usage};
 ///
-/// let rerank = Api::new(|request| request.uri.path().ends_with("/rerank"))
+/// let classify = Api::new(|request| request.uri.path().ends_with("/classify"))
 ///     .tokens(|_, body| Tokens::new(body.len() as u64 / 4, 0))
 ///     .usage(|event| {
 ///         let event: serde_json::Value = serde_json::from_slice(event).ok()?;
 ///         Some(Usage::new(event["meta"]["tokens"].as_u64()?, 0))
 ///     });
-/// let layer = InspectLayer::new().api(rerank);
+/// let layer = InspectLayer::new().api(classify);
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -186,7 +187,7 @@ impl Dialect for Api {
     }
 
     /// A request that has no field `model` names its model in some way that we cannot change.
-    fn body_with_model(&self, body: &[u8], model: &str, is_in_path: bool) -> Option<Vec<u8>> {
-        ModelInBody { may_add: false, ..ModelInBody::PLAIN }.rewrite(body, model, is_in_path)
+    fn body_for(&self, to: &NewPath<'_>, body: &[u8], _headers: &mut HeaderMap) -> Option<Vec<u8>> {
+        ModelInBody { may_add: false, ..ModelInBody::PLAIN }.rewrite(body, to)
     }
 }

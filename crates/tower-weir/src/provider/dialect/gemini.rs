@@ -8,20 +8,22 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use http::HeaderMap;
+
 use super::openai_chat;
 use crate::provider::advice;
 use crate::provider::bill::Billing;
 use crate::provider::framing::Framing;
 use crate::provider::interface::{
     Counts, Dialect, ErrorCode, ErrorContext, ErrorFindings, Event, EventKey, Findings,
-    ModelInBody, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason, ToolKind,
-    Vocabularies, Vocabulary,
+    ModelInBody, NewPath, Operation, PartKey, Relocation, RequestFields, RequestKey, StopReason,
+    ToolKind, Vocabularies, Vocabulary,
 };
 use crate::provider::json::{Field, Object, SearchKey};
 
 /// This API's row in the table.
 pub(super) const DIALECTS: &[&dyn Dialect] =
-    &[&Gemini::Generate, &Gemini::Stream, &Gemini::Embed, &CountTokens];
+    &[&Gemini::Generate, &Gemini::Stream, &Gemini::Embed, &Gemini::CountTokens];
 
 /// The header in which Gemini takes a key.
 pub(crate) const KEY_HEADER: &str = "x-goog-api-key";
@@ -31,6 +33,9 @@ pub(crate) const KEY_PARAMETER: &str = "key=";
 
 /// What stands before a model's name in a body, and in the names that Gemini lists.
 const MODEL_PREFIX: &str = "models/";
+
+/// The name under which Vertex AI has Google's own models.
+pub(super) const PUBLISHER: &str = "google";
 
 /// The version for a request that names none. It is the one that Gemini's SDK uses by default.
 const DEFAULT_VERSION: &str = "v1beta";
@@ -54,12 +59,13 @@ static STOP_REASON_KEYS: [SearchKey; 2] =
 /// The key of the searches that a grounded answer rests on.
 static SEARCH_QUERIES: SearchKey = SearchKey::new(r#""webSearchQueries""#);
 
-/// The methods that use a model. They are addressed alike.
+/// The methods of a model. They are addressed alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Gemini {
     Generate,
     Stream,
     Embed,
+    CountTokens,
 }
 
 impl Dialect for Gemini {
@@ -68,6 +74,7 @@ impl Dialect for Gemini {
             Self::Generate => &[":generateContent"],
             Self::Stream => &[":streamGenerateContent"],
             Self::Embed => &[":embedContent", ":batchEmbedContents"],
+            Self::CountTokens => &[":countTokens"],
         }
     }
 
@@ -75,7 +82,13 @@ impl Dialect for Gemini {
         match self {
             Self::Generate | Self::Stream => Operation::GenerateContent,
             Self::Embed => Operation::Embeddings,
+            Self::CountTokens => Operation::CountTokens,
         }
+    }
+
+    /// A count may have its prompt within a whole request, and no other API has such a path.
+    fn owns(&self, fields: &RequestFields<'_>) -> bool {
+        fields.has_own_prompt || *self == Self::CountTokens
     }
 
     fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
@@ -84,7 +97,7 @@ impl Dialect for Gemini {
 
     fn is_stream(&self, fields: &RequestFields<'_>) -> bool {
         match self {
-            Self::Generate => false,
+            Self::Generate | Self::CountTokens => false,
             Self::Stream => true,
             Self::Embed => fields.stream.is_true(),
         }
@@ -93,7 +106,7 @@ impl Dialect for Gemini {
     fn framing(&self, is_stream: bool, is_json: bool) -> Framing {
         match self {
             Self::Stream => Framing::JsonArray,
-            Self::Generate | Self::Embed => Framing::usual(is_stream, is_json),
+            Self::Generate | Self::Embed | Self::CountTokens => Framing::usual(is_stream, is_json),
         }
     }
 
@@ -102,7 +115,11 @@ impl Dialect for Gemini {
     }
 
     fn other_output_keys(&self) -> &'static [SearchKey] {
-        if self.operation().generates() { &MEDIA_KEYS } else { &VECTOR_KEYS }
+        match self {
+            Self::Generate | Self::Stream => &MEDIA_KEYS,
+            Self::Embed => &VECTOR_KEYS,
+            Self::CountTokens => &COUNT_KEYS,
+        }
     }
 
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
@@ -125,16 +142,29 @@ impl Dialect for Gemini {
     }
 
     fn path_under(&self, to: &Relocation<'_>) -> Option<String> {
-        let base = to.base_with_version(to.old_version().unwrap_or(DEFAULT_VERSION));
+        let at_vertex = to.at_vertex().and_then(|base| base.models_of(PUBLISHER, to.old_path));
+        let models = at_vertex.unwrap_or_else(|| {
+            let base = to.base_with_version(to.old_version().unwrap_or(DEFAULT_VERSION));
+            // With an API key, Vertex AI needs no project.
+            let is_vertex = to.host.is_vertex();
+            if is_vertex {
+                format!("{base}/publishers/{PUBLISHER}/models")
+            } else {
+                base + "/models"
+            }
+        });
         let method = self.ending_of(to.old_path)?;
-        Some(self.path_with_model(&format!("{base}/models/_{method}"), to.model))
+        Some(self.path_with_model(&format!("{models}/_{method}"), to.model))
     }
 
-    fn body_with_model(&self, body: &[u8], model: &str, is_in_path: bool) -> Option<Vec<u8>> {
-        // Each request of a batch has to name the same model as the path.
-        let list_key = (*self == Self::Embed).then_some("requests");
-        let in_body = ModelInBody { prefix: MODEL_PREFIX, list_key, ..ModelInBody::PLAIN };
-        in_body.rewrite(body, model, is_in_path)
+    fn body_for(&self, to: &NewPath<'_>, body: &[u8], _headers: &mut HeaderMap) -> Option<Vec<u8>> {
+        // An inner request has to name the same model as the path.
+        let inner_key = match self {
+            Self::Embed => Some("requests"),
+            Self::CountTokens => Some("generateContentRequest"),
+            Self::Generate | Self::Stream => None,
+        };
+        ModelInBody { prefix: MODEL_PREFIX, inner_key, ..ModelInBody::PLAIN }.rewrite(body, to)
     }
 
     fn own_key_header(&self) -> Option<&'static str> {
@@ -147,32 +177,6 @@ impl Dialect for Gemini {
 
     fn impersonal_parameters(&self) -> &'static [&'static str] {
         &["alt"]
-    }
-}
-
-#[derive(Debug)]
-struct CountTokens;
-
-impl Dialect for CountTokens {
-    fn path_endings(&self) -> &'static [&'static str] {
-        &[":countTokens"]
-    }
-
-    fn operation(&self) -> Operation {
-        Operation::CountTokens
-    }
-
-    fn other_output_keys(&self) -> &'static [SearchKey] {
-        &COUNT_KEYS
-    }
-
-    /// No other API has such a path.
-    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
-        true
-    }
-
-    fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
-        model_before_method(path)
     }
 }
 
@@ -201,6 +205,8 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
 
 fn request_key(key: &str) -> Option<RequestKey> {
     Some(match key {
+        // A count may have a whole request.
+        "generateContentRequest" => RequestKey::Prompt,
         "contents" | "systemInstruction" | "system_instruction" => RequestKey::Prompt,
         // These hold what is to be embedded, alone and in a batch.
         "content" | "requests" => RequestKey::Prompt,

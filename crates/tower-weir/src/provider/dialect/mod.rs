@@ -13,8 +13,9 @@
 //! 1. **Make a file** here, and declare it below. Give it a unit struct for each kind of call, and
 //!    implement [`Dialect`] for it. `path_endings` and `operation` are required. Go through the
 //!    other methods, and replace a default only where the API differs from it: where the model
-//!    stands, how to tell that a body is its own, how a stream is framed and how it ends, where
-//!    its text and its stop reasons stand, the header for its key, and its path under a base URL.
+//!    stands, how to tell that a path and a body are its own, how a stream is framed and how it
+//!    ends, where its output and its stop reasons stand, the header for its key, and its path
+//!    under a base URL.
 //! 2. **Name its fields** in a `static` [`Vocabulary`], and return that from `own_vocabulary`. It
 //!    says what the keys of a request mean, which keys of an event to keep, and how to read usage
 //!    and errors. Leave out the names that the shared vocabularies already read correctly.
@@ -31,6 +32,9 @@
 //! [`Vocabulary`]: crate::provider::interface::Vocabulary
 
 pub(super) mod anthropic_messages;
+mod bedrock_converse;
+mod bedrock_invoke;
+mod cohere;
 mod described;
 mod format;
 pub(super) mod gemini;
@@ -43,6 +47,7 @@ mod openai_completions;
 pub(super) mod openai_embeddings;
 mod openai_responses;
 pub(super) mod table;
+mod vertex_embeddings;
 
 pub use described::Api;
 pub(crate) use format::Format;

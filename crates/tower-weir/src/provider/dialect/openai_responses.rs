@@ -1,4 +1,4 @@
-//! OpenAI's Responses, and the call that counts the tokens of one.
+//! OpenAI's Responses, and the calls that compact a conversation and count its tokens.
 //!
 //! A request may lean on what the provider keeps: an earlier response, a conversation or a stored
 //! prompt. A stream is server-sent events with a `type` each. Those that open and close it repeat
@@ -12,7 +12,7 @@ use crate::provider::interface::{
 use crate::provider::json::{Field, Object, SearchKey};
 
 /// This API's row in the table.
-pub(super) const DIALECTS: &[&dyn Dialect] = &[&Responses, &CountTokens];
+pub(super) const DIALECTS: &[&dyn Dialect] = &[&Responses, &Compact, &CountTokens];
 
 /// A plain answer has its text and the arguments of its tool calls.
 static DOCUMENT_TEXT_KEYS: [SearchKey; 2] =
@@ -24,6 +24,9 @@ static STREAM_TEXT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""delta""#)];
 /// Every kind of tool call has the first of these keys, and a generated image has the second.
 static OTHER_OUTPUT_KEYS: [SearchKey; 2] =
     [SearchKey::new(r#""call_id""#), SearchKey::new(r#""result""#)];
+
+/// A conversation that has been compacted is encrypted.
+static COMPACTED_KEYS: [SearchKey; 1] = [SearchKey::new(r#""encrypted_content""#)];
 
 /// The key of the count that a call for one gets.
 static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
@@ -93,6 +96,33 @@ fn read_tool_calls(event: &[u8], findings: &mut Findings<'_>) {
         }
     }
     findings.counts.searches = (calls > 0).then(|| calls.saturating_sub(free_actions));
+}
+
+/// A model sums a conversation up, which is paid for like any other answer.
+#[derive(Debug)]
+struct Compact;
+
+impl Dialect for Compact {
+    fn path_endings(&self) -> &'static [&'static str] {
+        &["/responses/compact"]
+    }
+
+    fn operation(&self) -> Operation {
+        Operation::Chat
+    }
+
+    /// No other API has such a path.
+    fn owns(&self, _fields: &RequestFields<'_>) -> bool {
+        true
+    }
+
+    fn text_keys(&self, _is_document: bool) -> &'static [SearchKey] {
+        &DOCUMENT_TEXT_KEYS
+    }
+
+    fn other_output_keys(&self) -> &'static [SearchKey] {
+        &COMPACTED_KEYS
+    }
 }
 
 #[derive(Debug)]

@@ -1,14 +1,14 @@
 //! The table of the built-in APIs.
 
 use super::{
-    anthropic_messages, gemini, ollama, openai_chat, openai_completions, openai_embeddings,
-    openai_responses,
+    anthropic_messages, bedrock_converse, bedrock_invoke, cohere, gemini, ollama, openai_chat,
+    openai_completions, openai_embeddings, openai_responses, vertex_embeddings,
 };
 use crate::provider::interface::{Dialect, Vocabulary};
 
 /// One row for each API, with its kinds of call.
 ///
-/// The first dialect whose ending a path has is the path's. So `/chat/completions` must come
+/// The first dialect that has a path is the path's. So `/chat/completions` must come
 /// before `/completions`, and the most used come first.
 const APIS: &[&[&dyn Dialect]] = &[
     openai_chat::DIALECTS,
@@ -17,7 +17,11 @@ const APIS: &[&[&dyn Dialect]] = &[
     openai_embeddings::DIALECTS,
     openai_completions::DIALECTS,
     gemini::DIALECTS,
+    bedrock_converse::DIALECTS,
+    bedrock_invoke::DIALECTS,
     ollama::DIALECTS,
+    cohere::DIALECTS,
+    vertex_embeddings::DIALECTS,
     #[cfg(test)]
     super::made_up::DIALECTS,
 ];
@@ -42,7 +46,7 @@ pub(crate) fn dialects() -> impl Iterator<Item = &'static dyn Dialect> {
 
 /// The dialect that `path` suggests.
 pub(super) fn dialect_of(path: &str) -> Option<&'static dyn Dialect> {
-    dialects().find(|dialect| dialect.ending_of(path).is_some())
+    dialects().find(|dialect| dialect.has_path(path))
 }
 
 #[cfg(test)]
@@ -52,6 +56,16 @@ mod tests {
     use super::*;
     use crate::provider::interface::{Event, Vocabularies};
 
+    /// What some dialects need before their endings.
+    const STARTS: &[&str] = &[
+        "",
+        "/model/m",
+        "/model/embed",
+        "/model/rerank",
+        "/publishers/anthropic/models/m",
+        "/publishers/google/models/embedding",
+    ];
+
     fn vocabularies(dialect: &dyn Dialect) -> Vocabularies {
         Vocabularies { own: dialect.own_vocabulary(), shared: SHARED }
     }
@@ -60,8 +74,11 @@ mod tests {
     fn no_dialect_is_hidden_by_an_earlier_one() {
         for dialect in dialects() {
             for ending in dialect.path_endings() {
-                let found = dialect_of(ending).unwrap();
-                assert_eq!(found.path_endings(), dialect.path_endings(), "{ending}");
+                let mut paths = STARTS.iter().map(|start| format!("{start}{ending}"));
+                let is_found = paths.any(|path| {
+                    dialect_of(&path).is_some_and(|it| format!("{it:?}") == format!("{dialect:?}"))
+                });
+                assert!(is_found, "{ending}");
             }
         }
     }

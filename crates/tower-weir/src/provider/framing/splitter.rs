@@ -1,22 +1,31 @@
 //! The kinds of stream, and the one type that splits any of them.
 
+use super::aws_chunks::AwsChunks;
+use super::aws_event_stream::AwsEventStream;
 use super::document::Document;
 use super::excerpt::Excerpt;
 use super::json_array::JsonArray;
 use super::json_lines::JsonLines;
 use super::server_sent_events::ServerSentEvents;
 use super::sink::{Sink, emit};
+use super::without_vectors::WithoutVectors;
 
 /// How a body is divided into events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Framing {
     /// The whole body is one event.
     Document,
+    /// The same, less the numbers in its lists.
+    WithoutVectors,
     ServerSentEvents,
     /// Each line is a JSON value.
     JsonLines,
     /// Each object of one JSON array is an event.
     JsonArray,
+    /// Each of AWS's binary messages is an event.
+    AwsEventStream,
+    /// Each of AWS's binary messages has an event within it, in base64.
+    AwsChunks,
 }
 
 impl Framing {
@@ -57,31 +66,41 @@ pub(crate) struct Splitter {
 
 enum State {
     Document(Document),
+    WithoutVectors(WithoutVectors),
     ServerSentEvents(ServerSentEvents),
     JsonLines(JsonLines),
     JsonArray(JsonArray),
+    // These are boxed so that their size does not add to that of every response.
+    AwsEventStream(Box<AwsEventStream>),
+    AwsChunks(Box<AwsChunks>),
 }
 
 impl Splitter {
     pub(crate) fn new(framing: Framing) -> Self {
         let state = match framing {
             Framing::Document => State::Document(Document::default()),
+            Framing::WithoutVectors => State::WithoutVectors(WithoutVectors::default()),
             Framing::ServerSentEvents => State::ServerSentEvents(ServerSentEvents::default()),
             Framing::JsonLines => State::JsonLines(JsonLines::default()),
             Framing::JsonArray => State::JsonArray(JsonArray::default()),
+            Framing::AwsEventStream => State::AwsEventStream(Box::default()),
+            Framing::AwsChunks => State::AwsChunks(Box::default()),
         };
         Self { state, event: Excerpt::default() }
     }
 
     pub(crate) fn is_document(&self) -> bool {
-        matches!(self.state, State::Document(_))
+        matches!(self.state, State::Document(_) | State::WithoutVectors(_))
     }
 
     /// True if the framing itself shows that the body has not come to its end.
     pub(crate) fn is_unclosed(&self) -> bool {
         match &self.state {
             State::Document(document) => document.is_unclosed(),
+            State::WithoutVectors(document) => document.is_unclosed(),
             State::JsonArray(array) => array.is_unclosed(),
+            State::AwsEventStream(messages) => messages.is_unclosed(),
+            State::AwsChunks(chunks) => chunks.is_unclosed(),
             State::ServerSentEvents(_) | State::JsonLines(_) => false,
         }
     }
@@ -91,17 +110,23 @@ impl Splitter {
         let event = &mut self.event;
         match &mut self.state {
             State::Document(document) => document.push(bytes, event),
+            State::WithoutVectors(document) => document.push(bytes, event),
             State::ServerSentEvents(events) => events.push(bytes, event, sink),
             State::JsonLines(lines) => lines.push(bytes, event, sink),
             State::JsonArray(array) => array.push(bytes, event, sink),
+            State::AwsEventStream(messages) => messages.push(bytes, event, sink),
+            State::AwsChunks(chunks) => chunks.push(bytes, event, sink),
         }
     }
 
     /// Gives `sink` what is left when no more will come.
     pub(crate) fn flush(&mut self, sink: &mut impl Sink) {
-        if let State::ServerSentEvents(_) | State::JsonLines(_) = self.state {
+        match self.state {
             // The last line may lack its ending.
-            self.push(b"\n", sink);
+            State::ServerSentEvents(_) | State::JsonLines(_) => self.push(b"\n", sink),
+            // No client takes a message that lacks its checksum.
+            State::AwsEventStream(_) | State::AwsChunks(_) => self.event.clear(),
+            State::Document(_) | State::WithoutVectors(_) | State::JsonArray(_) => {}
         }
         emit(&mut self.event, sink);
     }

@@ -1,20 +1,21 @@
 //! The rules that hold for calls to one API.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 
-use super::address::{KeyHeader, ModelInBody, Relocation, encode_segment};
+use super::address::{KeyHeader, ModelInBody, NewPath, Relocation, encode_segment};
 use super::counts::Counts;
 use super::event::{Event, Findings, FreeFormFindings, Replaced};
 use super::request::{Overrides, RequestFields};
 use super::vocabulary::Vocabulary;
-use crate::provider::azure;
 use crate::provider::framing::Framing;
 use crate::provider::json::SearchKey;
 use crate::provider::judgement::Judgement;
+use crate::provider::{azure, vertex};
 
 /// What a call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub(crate) enum Operation {
     TextCompletion,
     GenerateContent,
     Embeddings,
+    /// It orders documents by how well they answer a query.
+    Rerank,
     /// It counts a prompt's tokens, and uses none.
     CountTokens,
     /// It has no common name, and may generate tokens.
@@ -54,6 +57,7 @@ impl Operation {
             Self::TextCompletion => "text_completion",
             Self::GenerateContent => "generate_content",
             Self::Embeddings => "embeddings",
+            Self::Rerank => "rerank",
             Self::CountTokens | Self::Other | Self::Unread => "other",
         }
     }
@@ -72,6 +76,11 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
 
     /// What these calls do.
     fn operation(&self) -> Operation;
+
+    /// True if `path` is that of such a call. An ending that other services use too is not enough.
+    fn has_path(&self, path: &str) -> bool {
+        self.ending_of(path).is_some()
+    }
 
     /// Names that only this API uses. They are tried before those of the shared vocabularies.
     fn own_vocabulary(&self) -> Option<&'static Vocabulary> {
@@ -104,6 +113,11 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
     /// Where the model stands in `path`, if it is there. It then wins over one in the body.
     fn model_in_path(&self, path: &str) -> Option<Range<usize>> {
         azure::deployment_in(path, |ending| self.path_endings().contains(&ending))
+    }
+
+    /// The name of the model that a path spells as `in_path`, for limits, prices and routes.
+    fn model_name<'a>(&self, in_path: &'a str) -> Cow<'a, str> {
+        in_path.into()
     }
 
     /// True if the request asks for a stream.
@@ -209,9 +223,16 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
         })
     }
 
-    /// `body` for another model, or `None` if that cannot be done safely.
-    fn body_with_model(&self, body: &[u8], model: &str, is_in_path: bool) -> Option<Vec<u8>> {
-        ModelInBody::PLAIN.rewrite(body, model, is_in_path)
+    /// False for a query parameter of the caller's that the server at `_path` would reject.
+    fn takes_parameter(&self, _name: &str, _path: &str) -> bool {
+        true
+    }
+
+    /// `body` for another model and path, or `None` if it cannot be changed safely.
+    ///
+    /// What the new host takes in a header, and not in the body, is moved to `_headers`.
+    fn body_for(&self, to: &NewPath<'_>, body: &[u8], _headers: &mut HeaderMap) -> Option<Vec<u8>> {
+        ModelInBody::PLAIN.rewrite(body, to)
     }
 
     /// The header that is this API's own for a key, if it has one besides `authorization`.
@@ -222,6 +243,7 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
     /// How the provider at `uri` takes a key, for a caller that sent `_headers`.
     fn key_header(&self, uri: &Uri, _headers: &HeaderMap) -> KeyHeader {
         match self.own_key_header() {
+            Some(name) if vertex::is_vertex(uri) => KeyHeader::BareUnlessToken(name),
             Some(name) => KeyHeader::Bare(name),
             None if azure::is_azure(uri) => KeyHeader::Bare(azure::KEY_HEADER),
             None => KeyHeader::Bearer,

@@ -48,6 +48,11 @@ impl ErrorCode {
         Self { code, problem: Problem::Outage }
     }
 
+    /// A code for a failure that the call itself may have caused, whatever its status says.
+    pub(crate) const fn unexplained(code: &'static str) -> Self {
+        Self { code, problem: Problem::Unexplained }
+    }
+
     pub(crate) fn matches(&self, code: &str) -> bool {
         self.code == code
             || self.code.strip_suffix('*').is_some_and(|start| code.starts_with(start))

@@ -16,7 +16,7 @@ mod event;
 mod request;
 mod vocabulary;
 
-pub(super) use address::{KeyHeader, ModelInBody, Relocation};
+pub(super) use address::{KeyHeader, ModelInBody, NewPath, Relocation, decode_segment};
 pub(super) use counts::{Counts, Estimate};
 pub(super) use dialect::{Dialect, Operation};
 pub(super) use error::{ErrorCode, ErrorContext, ErrorFindings};

@@ -92,6 +92,8 @@ pub(crate) struct Prompt {
 #[derive(Default)]
 pub(crate) struct RequestFields<'a> {
     pub(crate) model: Field<'a>,
+    /// The path names the model.
+    pub(crate) has_model_in_path: bool,
     pub(crate) stream: Field<'a>,
     pub(crate) prompt: Prompt,
     /// The most tokens that one choice may have.

@@ -32,6 +32,8 @@ pub(crate) struct Summary {
     route: String,
     host_len: usize,
     pub(crate) priced_as: Option<Arc<str>>,
+    /// What it asks about, if it only counts tokens.
+    counted: Option<Box<Counted>>,
     /// The input tokens, media included.
     pub(crate) input: u64,
     /// The part of `input` that is surely there: text, or a stated size.
@@ -56,6 +58,13 @@ pub(crate) struct Summary {
     pub(crate) is_deterministic: bool,
 }
 
+/// The call whose tokens a request counts. Routes go by this, and quotas and budgets do not.
+#[derive(Clone, Debug)]
+struct Counted {
+    model: String,
+    input: u64,
+}
+
 impl Summary {
     /// `body` is the request's JSON, if it is in memory.
     pub(crate) fn read(
@@ -66,7 +75,10 @@ impl Summary {
     ) -> Self {
         let dialect = format.dialect();
         let readable = body.filter(|_| format.is_understood());
+        let path = head.uri.path();
+        let in_path = dialect.model_in_path(path).map(|range| dialect.model_name(&path[range]));
         let fields = readable.and_then(|body| scan(body, &format, tokenizer));
+        let fields = fields.map(|it| RequestFields { has_model_in_path: in_path.is_some(), ..it });
         let fields = fields.filter(|fields| dialect.owns(fields));
         let overrides = readable.map(|body| dialect.overrides(head, body));
         // The head only suggested the format, and the body has to bear that out.
@@ -75,7 +87,7 @@ impl Summary {
 
         let mut summary = Self::unread(head, if is_mistaken { Format::UNKNOWN } else { format });
         if let Some(fields) = &fields {
-            summary.fill(head, fields);
+            summary.fill(in_path.or_else(|| fields.model.text()).as_deref(), fields);
         }
         if let Some(overrides) = overrides.filter(|_| is_borne_out) {
             summary.apply(overrides);
@@ -93,6 +105,16 @@ impl Summary {
 
     pub(crate) fn model(&self) -> Option<&str> {
         self.route.get(self.host_len + 1..)
+    }
+
+    /// The model whose route the request follows. A call that counts tokens has only this one.
+    pub(crate) fn model_to_route(&self) -> Option<&str> {
+        self.model().or_else(|| self.counted.as_ref().map(|counted| &*counted.model))
+    }
+
+    /// The input by which a route chooses. A count goes where the call that it is about would go.
+    pub(crate) fn input_to_route(&self) -> u64 {
+        self.counted.as_ref().map_or(self.input, |counted| counted.input)
     }
 
     pub(crate) fn host_and_model(&self) -> &str {
@@ -120,6 +142,7 @@ impl Summary {
             host_len: route.len(),
             route,
             priced_as: head.extensions.get::<PricedAs>().map(|name| name.0.clone()),
+            counted: None,
             input: 0,
             sure_input: 0,
             is_all_text: false,
@@ -134,26 +157,28 @@ impl Summary {
         }
     }
 
-    fn fill(&mut self, head: &Parts, fields: &RequestFields<'_>) {
+    fn fill(&mut self, model: Option<&str>, fields: &RequestFields<'_>) {
         let dialect = self.format.dialect();
+        let sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
+        let input = (sure_input + fields.prompt.media).min(MAX_COUNT);
         self.is_deterministic = !self.format.generates() || fields.temperature == Some(0.0);
+        self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference;
+        self.is_sealed = fields.prompt.has_sealed_part;
         if !dialect.operation().uses_tokens() {
+            self.counted =
+                model.map(|model| Counted { model: bounded(model).into(), input }.into());
             return;
         }
         self.is_stream = dialect.is_stream(fields);
-        let path = head.uri.path();
-        let in_path = dialect.model_in_path(path).map(|range| path[range].into());
-        if let Some(model) = in_path.or_else(|| fields.model.text()) {
-            self.set_model(&model);
+        if let Some(model) = model {
+            self.set_model(model);
         }
-        self.sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
-        self.input = (self.sure_input + fields.prompt.media).min(MAX_COUNT);
+        self.sure_input = sure_input;
+        self.input = input;
         self.is_all_text = fields.prompt.media == 0 && !fields.has_input_elsewhere;
         self.cap = fields.cap.map(|cap| cap.saturating_mul(fields.choices.max(1)).min(MAX_COUNT));
         self.is_background = fields.is_background;
         self.is_stateful = fields.is_stateful || fields.is_background;
-        self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference;
-        self.is_sealed = fields.prompt.has_sealed_part;
         // A call that allows no output can only be meant to warm the provider's cache.
         self.is_perishable = fields.is_perishable || fields.cap == Some(0);
     }

@@ -45,13 +45,15 @@ pub(super) fn in_body(body: &[u8], vocabularies: Vocabularies) -> Field<'_> {
     let body = without_bom(body).trim_ascii_start();
     // A server that streams a JSON array may wrap its error in one too.
     let body = body.strip_prefix(b"[").unwrap_or(body);
+    let Ok(event) = Event::parse_start(body, vocabularies.event_keys()) else {
+        return Field::default();
+    };
     let mut findings = Findings::default();
-    if let Ok(event) = Event::parse_start(body, vocabularies.event_keys()) {
-        for vocabulary in vocabularies.iter() {
-            (vocabulary.read_fields)(&event, &mut findings);
-        }
+    for vocabulary in vocabularies.iter() {
+        (vocabulary.read_fields)(&event, &mut findings);
     }
-    findings.error.unwrap_or_default()
+    // Some APIs have an error's fields at the top level.
+    findings.error.unwrap_or_else(|| event.as_field())
 }
 
 /// Judges an error object, in answer to a request of at least `sure_input` tokens.
@@ -78,7 +80,7 @@ pub(super) fn judge(
             Some(Problem::Throttle) if status == Some(StatusCode::PAYLOAD_TOO_LARGE) => {
                 Problem::LargerThanQuota
             }
-            Some(Problem::BadCredential) => Problem::BadCredential,
+            Some(problem @ (Problem::BadCredential | Problem::Unexplained)) => problem,
             _ => Problem::BadRequest,
         },
         by_status => by_status.or(by_code).unwrap_or(Problem::Unexplained),

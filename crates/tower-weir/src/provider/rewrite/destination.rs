@@ -4,7 +4,7 @@
 //! applied only when the request is sent, so that the layers in between still see who is calling.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
@@ -13,8 +13,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::url::{self, BaseUrl};
 use crate::provider::dialect::table;
-use crate::provider::interface::KeyHeader;
+use crate::provider::interface::{KeyHeader, NewPath};
 use crate::provider::request::Summary;
+use crate::provider::sigv4;
 
 /// The standard request headers that say what is asked, and nothing of who asks. The dialects name
 /// more. Any other header may be a credential that we do not know.
@@ -47,7 +48,7 @@ impl Destination {
         self.api_key.is_some() || self.is_abroad(head)
     }
 
-    /// The request as it is to be sent here, or `None` if its model cannot be changed.
+    /// The request as it is to be sent here, or `None` if it cannot be changed to suit.
     pub(crate) fn address(
         &self,
         head: &Parts,
@@ -57,18 +58,53 @@ impl Destination {
         let dialect = request.format.dialect();
         let is_anonymous = self.is_anonymous(head);
         let model = dialect.bare_model(&self.model);
+        let is_same_model = request.model_to_route() == Some(model);
         let mut new = head.clone();
-        new.uri = url::rewrite(&head.uri, dialect, model, self.base_url.as_ref(), is_anonymous)?;
+        if !is_anonymous && sigv4::is_signed(head) {
+            let is_same_path = self.base_url.as_ref().is_none_or(|it| it.is_prefix_of(&head.uri));
+            let unchanged = (is_same_model && is_same_path).then(|| (new, body.clone(), None));
+            return unchanged.or_else(|| SIGNED.pass_over());
+        }
+
+        let uri = url::rewrite(&head.uri, request, model, self.base_url.as_ref(), is_anonymous);
+        new.uri = uri.or_else(|| NO_PATH.pass_over())?;
         let credential = self
             .api_key
             .as_ref()
             .map(|key| key.credential(dialect.key_header(&new.uri, &head.headers)));
         let mask = is_anonymous.then(|| Mask(credential.map(Arc::new)));
-        if self.base_url.is_none() && request.model() == Some(model) {
+        if self.base_url.is_none() && is_same_model {
             return Some((new, body.clone(), mask));
         }
-        let is_in_path = dialect.model_in_path(new.uri.path()).is_some();
-        Some((new, dialect.body_with_model(body, model, is_in_path)?.into(), mask))
+        let (path, old_path) = (new.uri.path(), head.uri.path());
+        let to =
+            NewPath { path, old_path, model, has_model: dialect.model_in_path(path).is_some() };
+        let body = dialect.body_for(&to, body, &mut new.headers)?;
+        Some((new, body.into(), mask))
+    }
+}
+
+/// Why a target cannot take a call that its route has given it.
+struct Reason {
+    text: &'static str,
+    warning: Once,
+}
+
+static NO_PATH: Reason = Reason {
+    text: "its base_url has no place for the call; at Vertex AI it needs a project and a location",
+    warning: Once::new(),
+};
+
+static SIGNED: Reason = Reason {
+    text: "the call is signed, and another model or path would break the signature",
+    warning: Once::new(),
+};
+
+impl Reason {
+    /// Gives no address, and warns of that the first time.
+    fn pass_over<T>(&self) -> Option<T> {
+        self.warning.call_once(|| tracing::warn!("a target is passed over, since {}", self.text));
+        None
     }
 }
 
@@ -119,10 +155,17 @@ impl ApiKey {
         Some(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
     }
 
+    /// Google's access tokens begin in the first way, and the JSON Web Tokens that service accounts
+    /// sign for themselves in the second. No API key does.
+    fn is_token(&self) -> bool {
+        [&b"ya29."[..], b"eyJ"].iter().any(|start| self.bare.as_bytes().starts_with(start))
+    }
+
     fn credential(&self, header: KeyHeader) -> Credential {
         match header {
             KeyHeader::Bearer => Credential { name: AUTHORIZATION, value: self.bearer.clone() },
-            KeyHeader::Bare(name) => {
+            KeyHeader::BareUnlessToken(_) if self.is_token() => self.credential(KeyHeader::Bearer),
+            KeyHeader::Bare(name) | KeyHeader::BareUnlessToken(name) => {
                 Credential { name: HeaderName::from_static(name), value: self.bare.clone() }
             }
         }

@@ -12,7 +12,8 @@ use serde::{Deserialize, Deserializer};
 use crate::provider::azure;
 use crate::provider::dialect::table;
 use crate::provider::host::Host;
-use crate::provider::interface::{Dialect, Relocation};
+use crate::provider::interface::Relocation;
+use crate::provider::request::Summary;
 use crate::support::setting::Expect;
 
 /// A base URL, as a provider's SDK takes it.
@@ -49,13 +50,21 @@ impl BaseUrl {
         self.is_origin_of(&other.0)
     }
 
+    /// True if the path of `uri` is under this one's.
+    pub(super) fn is_prefix_of(&self, uri: &Uri) -> bool {
+        uri.path().starts_with(self.0.path().trim_end_matches('/'))
+    }
+
     /// The path here of a request that had `path`.
-    fn path_for(&self, path: &str, dialect: &dyn Dialect, model: &str) -> Option<String> {
-        dialect.path_under(&Relocation {
+    fn path_for(&self, path: &str, request: &Summary, model: &str) -> Option<String> {
+        let host_name = self.0.host().unwrap_or_default().to_ascii_lowercase();
+        request.format.dialect().path_under(&Relocation {
             old_path: path,
-            host: Host::of_uri(&self.0),
+            host: Host::of(&host_name),
+            host_name: &host_name,
             base: self.0.path().trim_end_matches('/'),
             model,
+            is_stream: request.is_stream,
         })
     }
 }
@@ -64,19 +73,21 @@ impl BaseUrl {
 /// tell who is calling.
 pub(super) fn rewrite(
     uri: &Uri,
-    dialect: &dyn Dialect,
+    request: &Summary,
     model: &str,
     base: Option<&BaseUrl>,
     is_anonymous: bool,
 ) -> Option<Uri> {
+    let dialect = request.format.dialect();
     let origin = base.map_or(uri, |base| &base.0);
     let mut path = match base {
-        Some(base) => base.path_for(uri.path(), dialect, model)?,
+        Some(base) => base.path_for(uri.path(), request, model)?,
         None => dialect.path_with_model(uri.path(), model),
     };
     let given = || pairs(base.and_then(|base| base.0.query()));
     let is_kept = |pair: &&str| match name_of(pair) {
         name if given().any(|pair| name_of(pair) == name) => false,
+        name if base.is_some() && !dialect.takes_parameter(name, &path) => false,
         azure::VERSION_PARAMETER => base.is_none() || dialect.model_in_path(&path).is_some(),
         name => !is_anonymous || is_impersonal(name),
     };
