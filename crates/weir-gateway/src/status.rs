@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::routing::get;
 use axum::{Json, Router};
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::sync::watch;
 use tower_weir::WeirLayer;
 
 /// In seconds, from a cache hit to a call that waited out a long queue.
@@ -33,4 +35,14 @@ pub fn pages(weir: WeirLayer, metrics: PrometheusHandle) -> Router {
     Router::new()
         .route("/metrics", get(async move || (format, metrics.render())))
         .route("/status", get(async move || Json(weir.snapshot())))
+}
+
+/// `/health` says whether the gateway takes calls. It does not depend on any provider, since a
+/// restart would not mend one.
+pub(crate) fn health(is_stopping: watch::Receiver<bool>) -> Router {
+    let page = async move || match *is_stopping.borrow() {
+        false => (StatusCode::OK, "ok\n"),
+        true => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+    };
+    Router::new().route("/health", get(page))
 }

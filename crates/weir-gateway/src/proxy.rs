@@ -6,14 +6,16 @@ use std::io;
 
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
-use axum::{Json, ServiceExt as _};
 use http::header::{CONNECTION, EXPECT, HOST, TE};
 use http::{HeaderMap, HeaderValue, StatusCode, Version};
 use tokio::net::TcpListener;
 use tower::{Service, ServiceExt, service_fn};
+use tower_weir::Report;
 
-use crate::Upstream;
+use crate::error;
+use crate::log::CallLog;
+use crate::server::{self, Bounds};
+use crate::upstream::Upstream;
 
 /// The headers that describe one connection, from RFC 9110, sections 7.6.1 and 11.7.
 const HOP_BY_HOP: [&str; 8] = [
@@ -39,18 +41,34 @@ where
     S: Service<Request, Response: IntoResponse, Error: Display, Future: Send>,
     S: Clone + Send + 'static,
 {
-    let proxy = service_fn(move |request| {
+    server::serve(listener, service(upstream, client), Bounds::default(), shutdown).await;
+    Ok(())
+}
+
+/// Sends a call on to `upstream` through `client`, and logs it.
+pub fn service<S>(
+    upstream: Upstream,
+    client: S,
+) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send
+where
+    S: Service<Request, Response: IntoResponse, Error: Display, Future: Send>,
+    S: Clone + Send + 'static,
+{
+    service_fn(move |mut request: Request| {
+        let log = CallLog::new(request.headers());
+        request.extensions_mut().insert(log.clone());
         let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
         async move {
-            Ok::<_, Infallible>(match call {
+            let response = match call {
                 Some(call) => inbound(call.await),
-                None => error(StatusCode::BAD_REQUEST, "the request's target is not a path"),
-            })
+                None => {
+                    error::response(StatusCode::BAD_REQUEST, "the request's target is not a path")
+                }
+            };
+            log.set_status(response.status());
+            Ok(response)
         }
-    });
-    // A stream's events are small, and Nagle's algorithm would hold them back.
-    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
-    axum::serve(listener, proxy.into_make_service()).with_graceful_shutdown(shutdown).await
+    })
 }
 
 fn outbound(mut request: Request, upstream: &Upstream) -> Option<Request> {
@@ -72,11 +90,20 @@ fn outbound(mut request: Request, upstream: &Upstream) -> Option<Request> {
 fn inbound(result: Result<impl IntoResponse, impl Display>) -> Response {
     let mut response = match result {
         Ok(response) => response.into_response(),
-        Err(cause) => return error(StatusCode::BAD_GATEWAY, cause),
+        Err(cause) => return error::response(StatusCode::BAD_GATEWAY, cause),
     };
     *response.version_mut() = Version::default();
     drop_hop_by_hop(response.headers_mut());
+    if let Some(timing) = response.extensions().get().and_then(server_timing) {
+        response.headers_mut().append("server-timing", timing);
+    }
     response
+}
+
+/// How long the call waited, in milliseconds, and how many attempts it took.
+fn server_timing(report: &Report) -> Option<HeaderValue> {
+    let waited = report.queued().as_millis();
+    format!("queue;dur={waited}, attempts;desc={}", report.attempts()).try_into().ok()
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
@@ -85,10 +112,4 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
     for name in named.map(str::trim).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
-}
-
-/// In the form that both OpenAI's and Anthropic's SDKs show.
-fn error(status: StatusCode, cause: impl Display) -> Response {
-    let error = serde_json::json!({ "type": "gateway_error", "message": cause.to_string() });
-    (status, Json(serde_json::json!({ "type": "error", "error": error }))).into_response()
 }

@@ -1,0 +1,7 @@
+//! The configuration file.
+
+mod fault;
+mod file;
+
+pub(crate) use file::File;
+pub use file::load;

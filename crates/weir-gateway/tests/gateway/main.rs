@@ -1,0 +1,10 @@
+//! The gateway on real sockets, in front of the simulator: its parts, and the whole program.
+
+mod files;
+mod operating;
+mod pages;
+mod passing;
+mod process;
+mod python_sdks;
+mod slow_clients;
+mod support;
