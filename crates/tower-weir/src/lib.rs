@@ -136,5 +136,9 @@ struct Readme;
 struct OwnLayerGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/clouds.md")]
+struct CloudsGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]
 struct TestingGuide;

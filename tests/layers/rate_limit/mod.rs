@@ -8,6 +8,7 @@ mod oddities;
 mod properties;
 mod queue;
 mod quotas;
+mod reserved_caps;
 
 use bytes::Bytes;
 use http::Request;

@@ -1,4 +1,4 @@
-//! Requests that the caller has signed for AWS.
+//! Credentials that change from call to call: AWS's signatures, and Google's tokens.
 
 use http::Request;
 use tower_weir::{BatchLayer, RateLimitLayer, RouteLayer, Source, Target};
@@ -82,4 +82,17 @@ async fn signed_calls_are_not_merged() {
     futures_util::future::join_all(requests.iter().map(|request| stack.send(request))).await;
     assert_eq!(stack.attempts(), 3);
     assert_eq!(stack.last_request(), requests[2].body());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_project_at_vertex_has_one_lane_whatever_its_tokens() {
+    let layers = layers().with_rate_limit(RateLimitLayer::new().per_credential(true));
+    let stack = Stack::of(layers, [Script::json(400, "{}")]);
+    for (project, token) in [("/p/", "Bearer old"), ("/p/", "Bearer new"), ("/q/", "Bearer new")] {
+        let mut request = predict("{}");
+        *request.uri_mut() = request.uri().to_string().replace("/p/", project).parse().unwrap();
+        request.headers_mut().insert("authorization", token.parse().unwrap());
+        stack.send(&request).await;
+    }
+    assert_eq!(stack.layers.snapshot().lanes().len(), 2);
 }

@@ -43,6 +43,8 @@ pub(crate) struct Forecast {
     pub(crate) output_spread: Option<f64>,
     /// The most output that the request allows.
     pub(crate) cap: Option<u64>,
+    /// False for a call that has no output at all, such as one for embeddings.
+    pub(crate) generates: bool,
     pub(crate) duration: Duration,
 }
 
@@ -57,14 +59,16 @@ pub(crate) struct Forecaster {
 impl Forecaster {
     /// Until outputs are known, the cap is held, but no more than `max_hold`.
     pub(crate) fn forecast(&self, request: &Summary, max_hold: u64) -> Forecast {
-        let cap = request.cap.filter(|_| request.format.generates());
+        let generates = request.format.generates();
+        let cap = request.cap.filter(|_| generates);
         let duration = Duration::from_secs_f64(self.seconds.mean);
-        let mut forecast = Forecast { input: request.input, cap, duration, ..Forecast::default() };
+        let mut forecast =
+            Forecast { input: request.input, cap, generates, duration, ..Forecast::default() };
         if let Some(stated) = request.stated_output {
             return Forecast { output: stated, ..forecast };
         }
         self.calibrate(&mut forecast, request);
-        if !request.format.generates() {
+        if !generates {
             return forecast;
         }
         if self.output.count < OUTPUTS_NEEDED {

@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use super::alert::Crossing;
 use super::cause::{Cause, NotUntil};
 use super::limits::Limits;
-use super::load::{Candidate, Estimate, Spent};
+use super::load::{Candidate, ChargeRule, Estimate, Spent};
 use super::quota_set::QuotaSet;
-use crate::provider::Charge;
 use crate::support::clock::Time;
 use crate::support::worker::Worker;
 use crate::wait::{ON_CHANGE, Rank};
@@ -98,14 +97,14 @@ impl GlobalLimits {
         &self,
         candidate: &Candidate,
         asker: Asker,
-    ) -> Result<Option<Charge>, NotUntil> {
+    ) -> Result<Option<ChargeRule>, NotUntil> {
         if !self.is_limited() {
             return Ok(None);
         }
         let mut state = self.state.lock();
         let estimate = state.check(candidate, asker)?;
         state.quotas.book(&estimate);
-        Ok(Some(estimate.charge))
+        Ok(Some(estimate.rule))
     }
 
     pub(super) fn settle(&self, call: &Estimate, spent: Spent, now: Time) {

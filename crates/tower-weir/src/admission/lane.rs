@@ -9,10 +9,10 @@ use super::forecast::Forecaster;
 use super::global::{Asker, GlobalLimits};
 use super::learn::{Throttle, ThrottledCall};
 use super::limits::Quota;
-use super::load::{Candidate, Estimate, Spent};
+use super::load::{Candidate, ChargeRule, Estimate, Spent};
 use super::quota_set::QuotaSet;
 use super::readings::{self, Explained, OwnSpending};
-use crate::provider::{Charge, Ending, Host, QuotaReading, Summary, Unit, Verdict};
+use crate::provider::{Ending, Host, QuotaReading, Summary, Unit, Verdict};
 use crate::support::clock::Time;
 use crate::support::worker::Worker;
 use crate::wait::Rank;
@@ -55,7 +55,7 @@ pub(crate) struct Demand {
 pub(crate) struct Booking {
     pub(crate) estimate: Estimate,
     /// The rule by which the global limits have charged it, if there were any.
-    global_charge: Option<Charge>,
+    global_rule: Option<ChargeRule>,
     /// What we had spent of each announced quota by then.
     own: PerUnit<OwnSpending>,
 }
@@ -63,7 +63,7 @@ pub(crate) struct Booking {
 impl Booking {
     /// The call as the global limits have booked it, if they have.
     pub(crate) fn global_estimate(&self) -> Option<Estimate> {
-        self.global_charge.map(|charge| Estimate { charge, ..self.estimate })
+        self.global_rule.map(|rule| Estimate { rule, ..self.estimate })
     }
 }
 
@@ -119,10 +119,15 @@ impl LaneState {
         }
     }
 
+    /// True if input that is read from the provider's prompt cache uses no quota.
+    pub(crate) fn cached_is_free(&self) -> bool {
+        self.quotas.limits.cached_is_free.unwrap_or(self.host.cached_is_free)
+    }
+
     /// A quota of the lane's or a global one that the request's input can never fit.
     pub(crate) fn too_small_for(&self, request: &Summary, now: Time) -> Option<Quota> {
         // How much of the input is cached, and so free, shows only in the answer.
-        if self.host.cached_is_free && request.stated_output.is_none() {
+        if self.cached_is_free() && request.stated_output.is_none() {
             return None;
         }
         let too_small = |quotas: &QuotaSet| quotas.too_small_for(request, now);
@@ -134,9 +139,9 @@ impl LaneState {
         let holds =
             self.quotas.first_calls_hold().into_iter().chain(self.global.first_calls_hold());
         let forecast = self.forecaster.forecast(&demand.request, holds.min().unwrap_or(BLIND_HOLD));
-        let charge = self.quotas.limits.charge.unwrap_or(self.host.charge);
+        let rule = ChargeRule::of(self.host).under(&self.quotas.limits);
         Candidate {
-            estimate: Estimate { forecast, charge, at: now },
+            estimate: Estimate { forecast, rule, at: now },
             transit: self.transit.unwrap_or(MAX_TRANSIT),
             share,
             attempts: demand.attempts,
@@ -168,7 +173,7 @@ impl LaneState {
     /// Books a call that the lane has room for, if the global limits have room too.
     pub(crate) fn book(&mut self, candidate: &Candidate, rank: Rank) -> Result<Booking, Blocked> {
         let asker = Asker { rank, lane_place: self.place };
-        let global_charge = self.global.book(candidate, asker).map_err(Blocked::globally)?;
+        let global_rule = self.global.book(candidate, asker).map_err(Blocked::globally)?;
         let estimate = candidate.estimate;
         self.quotas.book(&estimate);
         if let Some(throttle) = &mut self.throttle {
@@ -180,7 +185,7 @@ impl LaneState {
             own[unit as usize] =
                 OwnSpending::of(state, self.quotas.in_flight.load(unit), estimate.at);
         }
-        Ok(Booking { estimate, global_charge, own })
+        Ok(Booking { estimate, global_rule, own })
     }
 
     /// Puts the lane at `place` in the line for the global limits, or with `None` takes it out.
@@ -277,7 +282,7 @@ impl LaneState {
                 _ => Spent::Tokens { input: booked, output: 0 },
             };
         };
-        let free = if self.host.cached_is_free { usage.cached_input_tokens() } else { 0 };
+        let free = if self.cached_is_free() { usage.cached_input_tokens() } else { 0 };
         let (input, output) = (usage.input_tokens() - free, usage.output_tokens());
         if ending.verdict == Verdict::Success {
             self.forecaster.learn_output(request, output, now.saturating_sub(call.at));
@@ -292,8 +297,7 @@ impl LaneState {
     }
 
     fn is_cap_above_quota(&self, call: &Estimate) -> bool {
-        let prepaid = call.forecast.cap.filter(|_| call.charge == Charge::InputPlusCap);
-        prepaid.is_some_and(|cap| self.quotas.is_exceeded_by(cap))
+        call.prepaid_cap().is_some_and(|cap| self.quotas.is_exceeded_by(cap))
     }
 
     /// The end of the last pause that the provider asked for.

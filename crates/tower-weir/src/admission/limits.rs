@@ -104,6 +104,9 @@ macro_rules! limit_table {
             algorithm: $crate::admission::Algorithm,
             burst_factor: $crate::support::setting::Factor,
             charge: $crate::provider::Charge,
+            burndown: $crate::support::setting::Factor,
+            default_cap: $crate::support::setting::Count,
+            cached_is_free: bool,
             daily_reset: $crate::admission::DailyReset,
         }
     };
@@ -159,6 +162,16 @@ macro_rules! limit_setters {
             /// What counts against a quota of tokens. The default is what a known host documents,
             /// and elsewhere the usage.
             charge(charge: Charge);
+            /// How many times each token of output counts against a quota of tokens, such as 5 for
+            /// many Claude models at Bedrock. The default is 1. A quota of output counts it once.
+            burndown(rate: f64) as Factor;
+            /// The output cap that the provider counts for a call that has none, where the
+            /// [`Charge`](crate::Charge) rule counts caps. At Bedrock it is the model's largest.
+            default_cap(tokens: u64) as Count;
+            /// Whether input that is read from the provider's prompt cache uses no quota. The
+            /// default is what a known host documents, and elsewhere that it does use quota.
+            /// Global limits follow each lane in this.
+            cached_is_free(is_free: bool);
             /// When daily quotas start again, as in `"00:00 America/Los_Angeles"`. By default they
             /// slide.
             daily_reset(time_and_zone: &str) as DailyReset;

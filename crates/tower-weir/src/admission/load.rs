@@ -9,20 +9,48 @@ use std::time::Duration;
 
 use super::forecast::Forecast;
 use super::limits::Limits;
-use crate::provider::{Charge, Unit};
+use crate::provider::{Charge, Host, Unit};
 use crate::support::clock::Time;
 
 /// An output is taken to grow with its call's age, up to this many times the mean. A call that has
 /// lasted longer than that has more likely stalled.
 const LONGEST_OUTPUT: f64 = 10.0;
+/// Standard deviations of room for the outputs. Fewer are enough than for the inputs, since the next
+/// calls can still make up for an excess by waiting.
+pub(crate) const OUTPUT_SAFETY: f64 = 2.0;
 /// A floor on a call's duration in seconds, so that its rate of output is finite.
 const SHORTEST_CALL: f64 = 0.001;
+
+/// How a call's output counts against a quota of tokens.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChargeRule {
+    pub(crate) charge: Charge,
+    /// How many times each token of output counts.
+    burndown: f64,
+    /// The cap that is counted for a call that has none.
+    default_cap: Option<u64>,
+}
+
+impl ChargeRule {
+    pub(crate) fn of(host: &Host) -> Self {
+        Self { charge: host.charge, burndown: 1.0, default_cap: None }
+    }
+
+    /// This rule, with the parts replaced that `limits` set.
+    pub(crate) fn under(self, limits: &Limits) -> Self {
+        Self {
+            charge: limits.charge.unwrap_or(self.charge),
+            burndown: limits.burndown.map_or(self.burndown, |rate| rate.0),
+            default_cap: limits.default_cap.map(|cap| cap.0).or(self.default_cap),
+        }
+    }
+}
 
 /// What a call is expected to use, and how that is charged.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
     pub(crate) forecast: Forecast,
-    pub(crate) charge: Charge,
+    pub(crate) rule: ChargeRule,
     /// When the call is, or would be, admitted.
     pub(crate) at: Time,
 }
@@ -124,11 +152,14 @@ impl Sub for Load {
 /// How a call's output counts in one unit.
 #[derive(Clone, Copy)]
 enum OutputCharge {
-    Free,
     /// This cap is charged on admission, with no refund.
     Prepaid(u64),
-    /// What is generated is charged.
-    Metered,
+    /// What is generated is charged at the end, `rate` times over.
+    Metered {
+        rate: f64,
+        /// What is booked toward that on admission. The part that is not needed is given back.
+        reserved: u64,
+    },
 }
 
 /// What a call turned out to use.
@@ -156,7 +187,7 @@ pub(crate) struct FinalCharge {
 impl Estimate {
     /// The same call under other limits, which may have a charge rule of their own.
     pub(crate) fn under(&self, limits: &Limits) -> Self {
-        Self { charge: limits.charge.unwrap_or(self.charge), ..*self }
+        Self { rule: self.rule.under(limits), ..*self }
     }
 
     pub(crate) fn load(&self, unit: Unit) -> Load {
@@ -169,21 +200,31 @@ impl Estimate {
             load.upfront_variance = call.input_spread * call.input_spread;
             load.fixed_hold = call.input_bias;
         }
-        let output = call.output as f64;
-        match (self.output_charge(unit), call.output_spread) {
-            (OutputCharge::Free, _) => {}
-            (OutputCharge::Prepaid(cap), _) => load.upfront += cap as f64,
-            (OutputCharge::Metered, None) => load.fixed_hold += output,
-            (OutputCharge::Metered, Some(spread)) => {
-                load.output_mean = output;
-                load.output_variance = spread * spread;
-                load.output_rate = output / call.duration.as_secs_f64().max(SHORTEST_CALL);
-                load.rate_times_start = load.output_rate * self.at.as_secs_f64();
-                let cap = call.cap.unwrap_or(u64::MAX) as f64;
-                load.output_ceiling = (LONGEST_OUTPUT * output).min(cap);
+        match self.output_charge(unit) {
+            OutputCharge::Prepaid(cap) => load.upfront += cap as f64,
+            OutputCharge::Metered { rate, reserved } => {
+                load.upfront += reserved as f64;
+                self.hold_output(&mut load, |output| (rate * output - reserved as f64).max(0.0));
             }
         }
         load
+    }
+
+    /// Adds the room that the call holds for its output, of which `due` says what is still to pay.
+    fn hold_output(&self, load: &mut Load, due: impl Fn(f64) -> f64) {
+        let call = &self.forecast;
+        let output = call.output as f64;
+        let Some(spread) = call.output_spread else { return load.fixed_hold += due(output) };
+        let mean = due(output);
+        // A reservation may cover a usual output and not a long one, so the spread is measured out
+        // to where the rule's margin reaches.
+        let spread = (due(output + OUTPUT_SAFETY * spread) - mean) / OUTPUT_SAFETY;
+        load.output_mean = mean;
+        load.output_variance = spread * spread;
+        load.output_rate = mean / call.duration.as_secs_f64().max(SHORTEST_CALL);
+        load.rate_times_start = load.output_rate * self.at.as_secs_f64();
+        let cap = call.cap.unwrap_or(u64::MAX) as f64;
+        load.output_ceiling = due((LONGEST_OUTPUT * output).min(cap));
     }
 
     pub(crate) fn final_charge(&self, spent: Spent, unit: Unit) -> FinalCharge {
@@ -194,22 +235,38 @@ impl Estimate {
             (Spent::Tokens { input, output }, _) => {
                 let input = if unit == Unit::OutputTokens { 0 } else { input };
                 match self.output_charge(unit) {
-                    OutputCharge::Free => FinalCharge { upfront: input, output: 0 },
                     OutputCharge::Prepaid(cap) => FinalCharge { upfront: input + cap, output: 0 },
-                    OutputCharge::Metered => FinalCharge { upfront: input, output },
+                    OutputCharge::Metered { rate, reserved } => {
+                        let owed = (rate * output as f64).ceil() as u64;
+                        let covered = owed.min(reserved);
+                        FinalCharge { upfront: input + covered, output: owed - covered }
+                    }
                 }
             }
         }
     }
 
+    /// The cap that is charged on admission with no refund, if one is.
+    pub(crate) fn prepaid_cap(&self) -> Option<u64> {
+        self.counted_cap().filter(|_| self.rule.charge == Charge::InputPlusCap)
+    }
+
+    fn counted_cap(&self) -> Option<u64> {
+        let default = self.rule.default_cap.filter(|_| self.forecast.generates);
+        self.forecast.cap.or(default)
+    }
+
     fn output_charge(&self, unit: Unit) -> OutputCharge {
-        match (unit, self.charge, self.forecast.cap) {
-            (Unit::Requests | Unit::InputTokens, ..) | (Unit::Tokens, Charge::Input, _) => {
-                OutputCharge::Free
-            }
-            (_, Charge::InputPlusCap, Some(cap)) => OutputCharge::Prepaid(cap),
-            _ => OutputCharge::Metered,
-        }
+        let ChargeRule { charge, burndown, .. } = self.rule;
+        let rate = match (unit, charge) {
+            (Unit::Requests | Unit::InputTokens, _) | (Unit::Tokens, Charge::Input) => 0.0,
+            _ if let Some(cap) = self.prepaid_cap() => return OutputCharge::Prepaid(cap),
+            (Unit::Tokens, _) => burndown,
+            (Unit::OutputTokens, _) => 1.0,
+        };
+        let is_reserved = charge == Charge::ReserveCap && unit != Unit::OutputTokens;
+        let reserved = self.counted_cap().filter(|_| is_reserved).unwrap_or(0);
+        OutputCharge::Metered { rate, reserved }
     }
 }
 

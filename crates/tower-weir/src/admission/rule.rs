@@ -18,15 +18,13 @@ use std::time::Duration;
 
 use super::limits::MINUTE;
 use super::load::Load;
+pub(crate) use super::load::OUTPUT_SAFETY;
 use crate::support::clock::Time;
 use crate::wait::ON_CHANGE;
 
 /// Standard deviations of room for the error of the inputs. The provider checks an input at once,
 /// so an excess is a refusal, and three make that about one call in a thousand at worst.
 pub(crate) const INPUT_SAFETY: f64 = 3.0;
-/// Standard deviations of room for the outputs. Fewer are enough, since the next calls can still
-/// make up for an excess by waiting.
-pub(crate) const OUTPUT_SAFETY: f64 = 2.0;
 /// A long call is taken to end within this many mean durations.
 const LONG_CALL: u32 = 3;
 

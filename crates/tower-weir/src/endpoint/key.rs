@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use crate::call::{Call, KeyFn};
+use crate::provider::headers;
 
 /// The name that all keys share once a table is full.
 pub(crate) const OVERFLOW: &str = "(overflow)";
@@ -48,9 +49,11 @@ impl<'a> Key<'a> {
         Self { name: disguise(given.as_bytes()).into(), given: Some(given) }
     }
 
-    /// The same key, but another for each credential.
+    /// The same key, but another for each credential, or for each account where that shows.
     pub(crate) fn per_credential(mut self, call: &Call) -> Self {
-        self.name.to_mut().push_str(&disguise(call.credential().unwrap_or_default()));
+        let account = headers::account(&call.head).map(str::as_bytes);
+        let holder = account.or_else(|| call.credential()).unwrap_or_default();
+        self.name.to_mut().push_str(&disguise(holder));
         self
     }
 

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::dialect::{anthropic_messages, gemini, table};
-use super::{azure, sigv4};
+use super::{azure, sigv4, vertex};
 
 /// The request headers that commonly say who is calling. The first that a request has counts.
 ///
@@ -27,6 +27,13 @@ pub(crate) fn credential(head: &Parts) -> Option<&[u8]> {
     };
     let found = in_header.map(sigv4::lasting_part).or_else(|| in_query().map(str::as_bytes));
     found.filter(|credential| !credential.is_empty())
+}
+
+/// The account whose quota a request uses, if it shows that apart from its credential.
+///
+/// A token for Vertex AI lasts an hour, and each new one must not start with a quota of its own.
+pub(crate) fn account(head: &Parts) -> Option<&str> {
+    vertex::project_in(head.uri.path())
 }
 
 /// The part of a request header's value that makes two calls differ.

@@ -17,6 +17,10 @@ pub enum Charge {
     Input,
     /// The input and the request's whole output cap, with no refund, as at Azure and Groq.
     InputPlusCap,
+    /// The input and the whole output cap while the call lasts, and then the usage, as at Bedrock.
+    ///
+    /// The cap is reserved from a quota of input tokens too, as at Bedrock's Mantle endpoint.
+    ReserveCap,
 }
 
 /// The rules of one provider's hosts.
@@ -56,8 +60,10 @@ const AZURE: &[&str] =
 /// The domains of AWS's regions and private endpoints.
 const AWS: &[&str] = &["amazonaws.com", "amazonaws.com.cn", "api.aws"];
 
-/// Both of Bedrock's endpoints leave cached input out of their quotas.
-const BEDROCK: Host = Host { cached_is_free: true, ..host("aws.bedrock", AWS) };
+/// Both of Bedrock's endpoints count alike. The burndown rate is left to a setting, since it differs
+/// by model and changes often.
+const BEDROCK: Host =
+    Host { charge: Charge::ReserveCap, cached_is_free: true, ..host("aws.bedrock", AWS) };
 
 /// The label of Vertex AI's hosts, before which a region may stand.
 const VERTEX: &str = "aiplatform";

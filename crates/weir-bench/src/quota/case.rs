@@ -9,6 +9,9 @@ pub struct Case {
     /// Whether tower-weir is told those limits. The alternatives always are.
     pub is_configured: bool,
     pub charges_cap: bool,
+    /// The provider reserves each cap, and settles at this many times the output. Reservations keep
+    /// part of the quota idle, so what is used is then given as a share of what the rule allows.
+    pub burndown: Option<u32>,
     pub provider: fn(Builder) -> Builder,
     /// The factor on outputs in the first half of a run, and in the second.
     pub outputs: [u64; 2],
@@ -25,6 +28,7 @@ pub const CONFIGURED: Case = Case {
     limits: &[(Unit::Tokens, 200_000)],
     is_configured: true,
     charges_cap: false,
+    burndown: None,
     provider: |provider| provider,
     outputs: [1, 1],
     unseen: 0.0,
@@ -77,6 +81,14 @@ pub const OUTPUT_BINDS: Case = Case {
 pub const CAP_CHARGED: Case =
     Case { name: "The cap charged up front", charges_cap: true, target: (95.0, 0.1), ..CONFIGURED };
 
+pub const BURNDOWN: Case = Case {
+    name: "The cap reserved, a burndown of 5",
+    burndown: Some(5),
+    provider: |provider| provider.quota_headers(false).retry_after(false),
+    target: (95.0, 0.1),
+    ..CONFIGURED
+};
+
 pub const BY_THE_SECOND: Case = Case {
     name: "600 RPM, enforced as 10 a second",
     limits: &[(Unit::Requests, 600)],
@@ -103,6 +115,7 @@ pub const CASES: &[Case] = &[
     INPUT_BINDS,
     OUTPUT_BINDS,
     CAP_CHARGED,
+    BURNDOWN,
     BY_THE_SECOND,
     LEARNED,
     UNSEEN_CLIENT,
@@ -120,6 +133,7 @@ impl Case {
             _ => Charge::OutputAsGenerated,
         };
         let builder = weir_sim::Sim::builder().seed(seed).charge(charge).unseen_client(self.unseen);
+        let builder = self.burndown.into_iter().fold(builder, Builder::burndown);
         let limits = self.limits.iter().map(|&(unit, amount)| Limit::new(unit, amount));
         (self.provider)(limits.fold(builder, Builder::limit))
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,11 @@ use governor::RateLimiter;
 use governor::clock::{Clock, FakeRelativeClock};
 use http::{Request, Response};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_weir::{Body, Charge, JitterRetryLayer, Quota, RateLimitLayer, Weir, WeirLayer};
+use tower_weir::{
+    Body, Charge, InspectLayer, JitterRetryLayer, Quota, RateLimitLayer, Weir, WeirLayer,
+};
 use weir_sim::{Sim, Unit};
 
 use super::case::Case;
@@ -26,6 +29,8 @@ pub enum Client {
     Retries,
     Governor,
     Window,
+    /// No real client. It shows the most that the provider's rule lets through.
+    Ideal,
 }
 
 impl Client {
@@ -37,6 +42,7 @@ impl Client {
             Self::Retries => "Retries alone",
             Self::Governor => "governor, input plus cap",
             Self::Window => "A window at 80%",
+            Self::Ideal => "All that the rule allows",
         }
     }
 
@@ -47,6 +53,7 @@ impl Client {
             Self::Retries => JitterRetryLayer::new().layer(sim),
             Self::Governor => governor(sim, case),
             Self::Window => window(sim, case),
+            Self::Ideal => ideal(sim),
         }
     }
 }
@@ -59,7 +66,38 @@ fn limiter(case: &Case) -> RateLimitLayer {
         Unit::OutputTokens => Quota::output_tokens(n, MINUTE),
     });
     let layer = quotas.fold(RateLimitLayer::new(), RateLimitLayer::quota);
-    if case.charges_cap { layer.charge(Charge::InputPlusCap) } else { layer }
+    match case.burndown {
+        Some(rate) => layer.charge(Charge::ReserveCap).burndown(rate.into()),
+        None if case.charges_cap => layer.charge(Charge::InputPlusCap),
+        None => layer,
+    }
+}
+
+/// Sends each call in turn as soon as the provider will take it, which it finds out by asking again
+/// and again. It needs a network that takes no time, and refusals that cost nothing.
+fn ideal(sim: Sim) -> Weir<io::Error> {
+    /// A call goes half of this too late on average, which is under 0.1% of a window.
+    const ASK_EVERY: Duration = Duration::from_millis(100);
+    /// A refusal comes at once, so a call that has no response by then has been taken.
+    const TAKEN_AFTER: Duration = Duration::from_millis(2);
+    let turn = Arc::new(tokio::sync::Mutex::new(()));
+    InspectLayer::new().layer(service_fn(move |request: Request<Body>| {
+        let (sim, turn) = (sim.clone(), turn.clone());
+        async move {
+            let (head, body) = request.into_parts();
+            let body = body.bytes().await.map_err(io::Error::other)?;
+            let turn = turn.lock().await;
+            loop {
+                let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+                let mut response = pin!(sim.clone().oneshot(request));
+                if timeout(TAKEN_AFTER, &mut response).await.is_err() {
+                    drop(turn);
+                    return response.await;
+                }
+                sleep(ASK_EVERY).await;
+            }
+        }
+    }))
 }
 
 fn weight(unit: Unit, input: u64, output: u64) -> u64 {
@@ -128,7 +166,8 @@ fn window(sim: Sim, case: &'static Case) -> Weir<io::Error> {
             let body = Body::new(body).bytes().await.map_err(io::Error::other)?;
             let answer: serde_json::Value = serde_json::from_slice(&body)?;
             let tokens = |name| answer["usage"][name].as_u64().unwrap_or(0);
-            let output = if case.charges_cap { CAP } else { tokens("completion_tokens") };
+            let metered = tokens("completion_tokens") * u64::from(case.burndown.unwrap_or(1));
+            let output = if case.charges_cap { CAP } else { metered };
             *size.lock() = (tokens("prompt_tokens"), output);
             Ok::<_, io::Error>(Response::from_parts(head, Body::from(body)))
         }

@@ -73,7 +73,13 @@ fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targ
     println!("| Case | Token bucket | Sliding window | Fixed window | Pooled | Target |");
     println!("|---|---|---|---|---|---|");
     for case in cases {
-        let scores = scores(workload, case, Client::Weir, seeds);
+        let mut scores = scores(workload, case, Client::Weir, seeds);
+        if case.burndown.is_some() {
+            let allowed = self::scores(workload, case, Client::Ideal, seeds);
+            print_shares(Client::Ideal.name(), allowed);
+            print_shares(Client::Weir.name(), scores);
+            scores = std::array::from_fn(|at| scores[at].out_of(allowed[at]));
+        }
         let (pooled, (used, refused)): (Score, _) = (scores.into_iter().sum(), case.target);
         let is_met = |score: &Score| {
             score.used_percent() >= used && score.refused_percent() <= refused && score.failed == 0
@@ -88,6 +94,12 @@ fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targ
         println!("| {} | {bucket} | {sliding} | {fixed} | {pooled} | {target} |", case.name);
     }
     println!();
+}
+
+/// A row of shares of the whole quota, for a case whose own row has shares of something else.
+fn print_shares(name: &str, scores: [Score; 3]) {
+    let cells = scores.map(|score| format!("{:.1}%", score.used_percent()));
+    println!("| ({name}, of the quota) | {} | | |", cells.join(" | "));
 }
 
 fn print_peers(workload: &Workload, cases: &[&'static Case], seeds: u64) {

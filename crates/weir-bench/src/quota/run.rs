@@ -70,7 +70,9 @@ pub fn run(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime").block_on(async {
-        let sim = case.provider(seed).algorithm(algorithm).network_delay(NETWORK);
+        let network =
+            if client == Client::Ideal { Duration::ZERO..=Duration::ZERO } else { NETWORK };
+        let sim = case.provider(seed).algorithm(algorithm).network_delay(network);
         let sim = sim.history(History::Timeline).build();
         let (client, jobs) =
             (client.over(sim.clone(), case), Arc::new(Mutex::new(workload.jobs(seed))));
@@ -138,6 +140,11 @@ impl Run {
 impl Score {
     pub fn used_percent(&self) -> f64 {
         100.0 * self.used / f64::from(self.runs)
+    }
+
+    /// This score, with what it used as a share of what `most` did.
+    pub fn out_of(self, most: Self) -> Self {
+        Self { used: 100.0 * self.used / most.used_percent(), ..self }
     }
 
     pub fn refused_percent(&self) -> f64 {

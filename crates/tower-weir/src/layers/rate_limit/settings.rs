@@ -5,6 +5,7 @@ use serde::Deserialize;
 use crate::admission::{Algorithm, Limits, OnAlert, limit_table};
 use crate::call::{KeyFn, Priority};
 use crate::fleet::{LayerName, Store};
+use crate::provider::Charge;
 use crate::support::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
 
 limit_table! {
@@ -74,6 +75,21 @@ impl Settings {
                 let problem = "needs `algorithm = \"token-bucket\"`";
                 return Err(ConfigError::new(format!("{table}.burst_factor"), problem));
             }
+            let charge = own.or(general).charge;
+            if own.burndown.is_some()
+                && matches!(charge, Some(Charge::Input | Charge::InputPlusCap))
+            {
+                let problem = "needs a `charge` that counts the real output";
+                return Err(ConfigError::new(format!("{table}.burndown"), problem));
+            }
+            if own.default_cap.is_some() && matches!(charge, Some(Charge::Input | Charge::Usage)) {
+                let problem = "needs a `charge` that counts the cap";
+                return Err(ConfigError::new(format!("{table}.default_cap"), problem));
+            }
+        }
+        if self.global.cached_is_free.is_some() {
+            let problem = "belongs in `limit` or with a model, and global limits follow those";
+            return Err(ConfigError::new("limit.global.cached_is_free", problem));
         }
         if self.pools.iter().any(|pool| pool.models.is_empty()) {
             return Err(ConfigError::new("limit.pools.models", "must name at least one model"));
