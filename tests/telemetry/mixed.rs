@@ -23,7 +23,7 @@ const CONFIG: &str = "
     circuit_breaker = { min_calls = 8, failure_rate = 0.9 }
     timeout = { response = '20s', idle = '20s' }
     budget = { limit = 1, per = 'month', alert_at = [0.01], allow_unpriced = true }
-    routes.smart = [{ model = 'down' }, { model = 'sim' }]
+    routes.smart = [{ model = 'down', group = 'all' }, { model = 'sim', group = 'all' }]
 ";
 
 pub struct Run {

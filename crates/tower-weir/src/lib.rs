@@ -110,7 +110,7 @@ pub use layers::inspect::InspectLayer;
 pub use layers::meter::{MeterLayer, ModelSnapshot};
 pub use layers::rate_limit::{LaneSnapshot, QuotaSnapshot, RateLimitLayer};
 pub use layers::retry::JitterRetryLayer;
-pub use layers::route::{RouteLayer, Target};
+pub use layers::route::{MemberSnapshot, RouteLayer, Target};
 pub use layers::single_flight::SingleFlightLayer;
 pub use layers::timeout::TimeoutLayer;
 pub use money::{Cost, Price, Prices};
@@ -142,3 +142,7 @@ struct CloudsGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/testing.md")]
 struct TestingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/groups.md")]
+struct GroupsGuide;

@@ -22,6 +22,8 @@ pub(crate) enum Cause {
     FirstAnswer,
     /// Other calls are ahead.
     Queue,
+    /// The members of its group are down, or have open circuits.
+    Members,
     /// The shared store has yet to answer.
     Store,
     /// The shared store is down, and the user wants no call to go then.
@@ -58,6 +60,7 @@ impl fmt::Display for Cause {
             Self::Throttled => f.write_str("the provider has asked to slow down"),
             Self::FirstAnswer => f.write_str("its limits are not known yet"),
             Self::Queue => f.write_str("other calls are ahead of it"),
+            Self::Members => f.write_str("its members are down"),
             Self::Store | Self::StoreDown => f.write_str("the shared store has not answered"),
         }
     }

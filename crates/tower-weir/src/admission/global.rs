@@ -114,7 +114,7 @@ impl GlobalLimits {
     }
 
     /// Moves a lane from one place in the line to another. `None` is outside the line.
-    pub(super) fn move_lane(&self, driver: &Arc<Worker>, from: Option<Rank>, to: Option<Rank>) {
+    pub(crate) fn move_lane(&self, driver: &Arc<Worker>, from: Option<Rank>, to: Option<Rank>) {
         let mut state = self.state.lock();
         if let Some(from) = from {
             state.line.remove(&from);

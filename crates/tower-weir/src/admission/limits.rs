@@ -189,6 +189,7 @@ limit_table! {
     /// The limits of one model, of a pool, or of all lanes together.
     ///
     /// See [`RateLimitLayer::model`](crate::RateLimitLayer::model).
+    #[derive(PartialEq)]
     #[must_use]
     pub struct Limits {}
 }

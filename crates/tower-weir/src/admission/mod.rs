@@ -14,11 +14,15 @@
 //! 4. The head of its response may announce quotas (`readings`) or throttle the lane.
 //! 5. When its body ends, the [`Booking`] is corrected by the usage that the provider reports.
 //!
+//! In a group, each member's lane makes an [`Offer`] in place of step 3, and `choice` picks one by
+//! its room and by what its `prompt_cache` has seen.
+//!
 //! A `budget` is the same idea for money, with a much simpler rule.
 
 mod alert;
 mod budget;
 mod cause;
+mod choice;
 mod counter;
 mod forecast;
 mod global;
@@ -26,6 +30,7 @@ mod lane;
 mod learn;
 mod limits;
 mod load;
+mod prompt_cache;
 mod quota_set;
 mod quota_state;
 mod readings;
@@ -35,6 +40,7 @@ pub use alert::Alert;
 pub(crate) use alert::{Crossing, OnAlert, Rise, Thresholds};
 pub(crate) use budget::{Balance, BudgetState, Held};
 pub(crate) use cause::{Blocked, Cause, NotUntil};
+pub(crate) use choice::{CACHE_PATIENCE, Offer, choose};
 pub(crate) use counter::{Calendar, Counter, DailyReset, MAX_TRANSIT};
 pub(crate) use forecast::Forecaster;
 pub(crate) use global::GlobalLimits;
@@ -43,5 +49,6 @@ pub(crate) use learn::READING_LIFETIME;
 pub use limits::{Algorithm, Limits, Quota};
 pub(crate) use limits::{limit_setters, limit_table};
 pub(crate) use load::{Candidate, Estimate, InFlight, Load, Spent};
+pub(crate) use prompt_cache::{DEFAULT_PREFIXES, PromptCache};
 pub(crate) use quota_set::QuotaSet;
 pub(crate) use quota_state::{QuotaState, output_over_time, portion};

@@ -123,6 +123,20 @@ impl QuotaSet {
         self.in_flight.remove(call);
     }
 
+    /// The share of the fullest limit that is free, or `None` if there is no limit.
+    pub(crate) fn room(&self, now: Time) -> Option<f64> {
+        let slots =
+            self.limits.max_concurrent.map(|most| self.in_flight.calls() as f64 / most.0 as f64);
+        let quotas = self.binding().map(|state| {
+            let held = self.in_flight.load(state.quota.unit);
+            let others = state.announced.as_ref().map_or(0.0, |it| it.spent_by_others());
+            let taken =
+                state.counter.used(now) as f64 + held.fixed_hold + held.output_mean + others;
+            taken / (state.allowed as f64 * state.burst)
+        });
+        quotas.chain(slots).reduce(f64::max).map(|fullest| 1.0 - fullest)
+    }
+
     /// The most that a call holds for its output until outputs are known.
     pub(super) fn first_calls_hold(&self) -> Option<u64> {
         self.counting_output().map(|state| state.allowed.div_ceil(FIRST_CALLS)).min()

@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::extensions::{Deadline, Priority};
 use super::payer::Payer;
 use super::state::CallState;
+use super::terms::Terms;
 use super::urgency::Urgency;
 
 /// The request counts as sent, for want of better knowledge.
@@ -33,6 +34,7 @@ pub(super) struct Handoff {
     pub(super) stated: StatedUrgency,
     pub(super) max_wait: Option<Duration>,
     pub(super) waited: Duration,
+    pub(super) terms: Terms,
     pub(super) progress: Progress,
 }
 

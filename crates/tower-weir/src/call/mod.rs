@@ -16,6 +16,7 @@
 mod caller;
 mod chain;
 mod extensions;
+mod group;
 mod handoff;
 mod identity;
 mod info;
@@ -29,14 +30,18 @@ mod request;
 mod scoped;
 mod settings;
 mod state;
+mod terms;
 mod urgency;
 
 pub(crate) use caller::CallerId;
 pub(crate) use chain::{
-    BoxedError, Chain, Handler, InnerError, Middleware, Next, SharedError, impl_layer,
+    BoxedError, Chain, Handler, InnerError, Middleware, Next, SharedError, WithGroups, impl_layer,
 };
 pub use chain::{ResponseFuture, Weir};
 pub use extensions::{Deadline, Priority, Scope};
+pub(crate) use group::{
+    Bound, Candidate, Candidates, Choices, Gate, GroupCall, Member, MemberState, Preference,
+};
 pub use info::RequestInfo;
 pub(crate) use inspection::Inspection;
 pub(crate) use merged::{Merged, Objection};
@@ -48,6 +53,6 @@ pub use reply::{Refusal, RefusalKind};
 pub use report::Report;
 pub(crate) use request::{Call, Recorder, Reuse};
 pub(crate) use scoped::Scoped;
-pub(crate) use settings::{ChainSettings, KeyFn};
+pub(crate) use settings::{ChainSettings, KeyFn, Routing};
 pub(crate) use state::{CallEnd, CallState, Origin, SendWatch};
 pub(crate) use urgency::{SharedUrgency, Urgency};

@@ -9,6 +9,7 @@ use http::{Request, request::Parts};
 use tokio::time::Instant;
 
 use super::extensions::Priority;
+use super::group::GroupCall;
 use super::handoff::{Handoff, Progress, StatedUrgency};
 use super::identity;
 use super::info::{RequestInfo, Scanned};
@@ -16,9 +17,10 @@ use super::payer::Payer;
 use super::reply::Reply;
 use super::settings::ChainSettings;
 use super::state::CallState;
+use super::terms::Terms;
 use super::urgency::Urgency;
 use crate::body::{Body, BodyError};
-use crate::provider::{Format, Mask, PricedAs, Summary, headers};
+use crate::provider::{Format, Mask, PricedAs, ScanOptions, Summary, headers};
 use crate::support::store::Identity;
 
 /// A request, with what has been read from it and what the layers above ask of those below.
@@ -40,6 +42,9 @@ pub(crate) struct Call {
     pub(crate) max_wait: Option<Duration>,
     /// The time that it has already waited as part of a shared call, which counts toward that.
     pub(crate) waited: Duration,
+    pub(crate) terms: Terms,
+    /// Set while it may still go to any member of a group.
+    pub(crate) group: Option<GroupCall>,
     /// For a host or an account that must not learn who the caller is. It is applied only as the
     /// call leaves the chain, since a budget must still know whose call it is.
     pub(crate) mask: Option<Mask>,
@@ -88,6 +93,8 @@ impl Call {
             urgency: urgency_of(&head, &settings, above),
             max_wait: above.and_then(|above| above.max_wait),
             waited: above.map_or(Duration::ZERO, |above| above.waited),
+            terms: above.map(|above| above.terms).unwrap_or_default(),
+            group: None,
             mask: None,
             recorder: None,
             payer: above.and_then(|above| above.payer.clone()),
@@ -107,7 +114,9 @@ impl Call {
     /// True if a foreign layer has left the request as it was scanned above.
     fn is_described_by(&self, info: &RequestInfo) -> bool {
         let (Some(scanned), Some(body)) = (&info.scanned, self.body()) else { return false };
-        self.settings.reads_like(&info.settings) && scanned.is_same_as(&self.head, body)
+        self.settings.reads_like(&info.settings)
+            && (info.summary.prefixes.is_some() || !self.settings.wants_prefixes())
+            && scanned.is_same_as(&self.head, body)
     }
 
     /// True if the body is JSON that is not in memory yet.
@@ -145,6 +154,7 @@ impl Call {
             stated: StatedUrgency::of(&head.extensions),
             max_wait: self.max_wait,
             waited: self.waited,
+            terms: self.terms,
             progress: Progress::default(),
         });
         head.extensions.insert(RequestInfo {
@@ -211,8 +221,9 @@ impl Call {
     pub(crate) fn summary(&self) -> &Arc<Summary> {
         self.summary.get_or_init(|| {
             let tokenizer = self.settings.inspection().tokenizer.as_ref().map(|hook| &*hook.0);
+            let options = ScanOptions { tokenizer, wants_prefixes: self.settings.wants_prefixes() };
             let body = self.body().map(|body| &**body);
-            Arc::new(Summary::read(&self.head, body, self.format.clone(), tokenizer))
+            Arc::new(Summary::read(&self.head, body, self.format.clone(), options))
         })
     }
 
@@ -242,8 +253,8 @@ impl Call {
     /// Whether it meets each of the conditions on the targets of its route.
     pub(crate) fn conditions(&self) -> Vec<bool> {
         let Some(body) = self.body() else { return Vec::new() };
-        let routes = self.settings.conditions.iter();
-        routes.flat_map(|conditions| conditions(&self.head, body, self.summary())).collect()
+        let routes = self.settings.routes.iter().filter(|routes| routes.has_conditions());
+        routes.flat_map(|routes| routes.conditions_met(&self.head, body, self.summary())).collect()
     }
 
     /// The credential that the provider will see.
@@ -291,6 +302,17 @@ impl Call {
         Self { summary, ..self.with_request(head, body.into()) }
     }
 
+    /// This call once more, if its body is in memory. Like a derived one, it has no recorder.
+    pub(crate) fn copy(&self) -> Option<Self> {
+        let copy = self.with_request(self.head.clone(), self.body()?.clone().into());
+        Some(Self { summary: self.summary.clone(), ..copy })
+    }
+
+    /// A copy that can run beside another. It has a state of its own, which reports to this one's.
+    pub(crate) fn branch(&self) -> Option<Self> {
+        Some(Self { state: CallState::new(Some(self.state.clone())), ..self.copy()? })
+    }
+
     fn with_request(&self, head: Parts, body: Body) -> Self {
         Self {
             head,
@@ -302,6 +324,8 @@ impl Call {
             urgency: self.urgency.clone(),
             max_wait: self.max_wait,
             waited: self.waited,
+            terms: self.terms,
+            group: self.group.clone(),
             mask: self.mask.clone(),
             recorder: None,
             payer: self.payer.clone(),

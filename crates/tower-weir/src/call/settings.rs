@@ -14,8 +14,17 @@ use crate::support::store::Store;
 /// A user's way to tell one lane, circuit or budget from another.
 pub(crate) type KeyFn = Hook<dyn Fn(&Parts) -> String + Send + Sync>;
 
-/// Says for each condition of a request's route whether the request meets it.
-type Conditions = Arc<dyn Fn(&Parts, &[u8], &Summary) -> Vec<bool> + Send + Sync>;
+/// What the other layers must know of a route layer's routes, which can change while running.
+pub(crate) trait Routing: Send + Sync {
+    /// True if some target takes only certain calls.
+    fn has_conditions(&self) -> bool;
+
+    /// Says for each condition of a request's route whether the request meets it.
+    fn conditions_met(&self, head: &Parts, body: &[u8], request: &Summary) -> Vec<bool>;
+
+    /// True if calls are spread over members, so that their prompts need fingerprints.
+    fn has_groups(&self) -> bool;
+}
 
 /// Each layer adds to these in `Middleware::configure`, and every call of the chain carries them.
 #[derive(Clone, Default)]
@@ -33,7 +42,7 @@ pub(crate) struct ChainSettings {
     pub(crate) keys: Vec<KeyFn>,
     /// Calls that differ in the conditions that they meet go to different targets, and so must not
     /// share an answer.
-    pub(crate) conditions: Vec<Conditions>,
+    pub(crate) routes: Vec<Arc<dyn Routing>>,
 }
 
 impl ChainSettings {
@@ -58,6 +67,11 @@ impl ChainSettings {
         if self.store.is_none() && above.store.is_some() {
             Arc::make_mut(self).store.clone_from(&above.store);
         }
+    }
+
+    /// True if a scan should take the fingerprints of the prompt's prefixes.
+    pub(super) fn wants_prefixes(&self) -> bool {
+        self.routes.iter().any(|routes| routes.has_groups())
     }
 
     /// True if both read a request in the same way, so that one scan serves both.

@@ -171,7 +171,7 @@ impl CallState {
     }
 
     /// Tells the parent where the answer came from, as the answer leaves this chain.
-    pub(super) fn pass_origin_up(&self) {
+    pub(crate) fn pass_origin_up(&self) {
         let Some(parent) = &self.parent else { return };
         let own = self.record().origin.clone();
         let theirs = &mut parent.record().origin;

@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
-use crate::call::{Call, KeyFn};
-use crate::provider::headers;
+use crate::call::{Call, KeyFn, Member};
+use crate::provider::{Summary, headers};
 
 /// The name that all keys share once a table is full.
 pub(crate) const OVERFLOW: &str = "(overflow)";
@@ -41,6 +41,12 @@ impl<'a> Key<'a> {
     /// The host and the model that `call` goes to.
     pub(crate) fn of_endpoint(call: &'a Call) -> Self {
         Self::named(call.summary().host_and_model())
+    }
+
+    /// A member of a group, where `request` has its host and model. No host has an `@` in it, so no
+    /// model's name can make another call's key the same.
+    pub(crate) fn of_member(member: &Member, request: &Summary) -> Self {
+        Self::named(format!("{}@{}", member.name, request.host_and_model()))
     }
 
     /// What the user's closure says of `call`.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::membership::{Membership, Needs};
+use super::membership::{Membership, Needs, answer_timeout};
 use super::names::{Fleet, RecordUse};
 use super::protocol::{Answer, Exchange, Health, Phase, RecordKind, Weight};
 use super::shared_counter::{Shape, SharedCounter};
@@ -109,7 +109,7 @@ impl FleetBudget {
             _ if !self.can_claim(held, health, now) => Err(BudgetDenial::AllHeld),
             _ => {
                 self.membership.task.wake();
-                Err(BudgetDenial::Asking(self.membership.answer_timeout()))
+                Err(BudgetDenial::Asking(answer_timeout(health)))
             }
         }
     }

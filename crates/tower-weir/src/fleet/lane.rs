@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::membership::{Membership, Needs};
+use super::membership::{Membership, Needs, answer_timeout};
 use super::names::{Fleet, RecordUse};
 use super::own_share::OwnShare;
 use super::protocol::{
@@ -19,7 +19,7 @@ use super::sync::{Step, SyncTask};
 use super::time::{Now, millis};
 use crate::admission::rule::{INPUT_SAFETY, OUTPUT_SAFETY};
 use crate::admission::{
-    Blocked, Booking, Candidate, Cause, Estimate, LaneState, MAX_TRANSIT, NotUntil, Spent,
+    Blocked, Booking, Candidate, Cause, Estimate, LaneState, MAX_TRANSIT, NotUntil, Offer, Spent,
 };
 use crate::call::Priority;
 use crate::provider::Unit;
@@ -42,6 +42,11 @@ pub(crate) struct FleetLimiter {
 impl FleetLimiter {
     pub(crate) fn new(fleet: Fleet, alert_at: &[Share]) -> Arc<Self> {
         Arc::new(Self { fleet, alert_at: alert_at.to_vec(), global_share: Mutex::default() })
+    }
+
+    /// How long a call may wait for the store's answer, however short its `max_wait`.
+    pub(crate) fn answer_timeout(&self) -> Duration {
+        answer_timeout(self.fleet.store.0.health())
     }
 }
 
@@ -155,14 +160,27 @@ impl FleetLane {
         self.is_asking
     }
 
-    /// How long a call may wait for that answer, however short its `max_wait`.
-    pub(crate) fn answer_timeout(&self) -> Duration {
-        self.membership.answer_timeout()
-    }
-
     /// True unless all goes by the store, so that the lane must look at its queue now and then.
     pub(crate) fn is_degraded(&self) -> bool {
         self.membership.health().phase != Phase::Sharing
+    }
+
+    /// Corrects what the lane's own count offers a call, by what is known of the fleet.
+    pub(crate) fn correct(&mut self, offer: Offer, lane: &LaneState, claim: &Claim) -> Offer {
+        let by_share = self.share_not_until(lane, &claim.candidate, self.membership.health());
+        let by_store = self.denial_for(claim).unwrap_or(NotUntil::NOW);
+        let room = self.own.room(self.membership.now(claim.candidate.now()).store);
+        Offer {
+            not_until: offer.not_until.and(by_share).and(by_store),
+            room: offer.room.into_iter().chain(room).reduce(f64::min),
+            ..offer
+        }
+    }
+
+    /// Another call than before wants to claim.
+    pub(crate) fn note_waiting(&mut self, now: Time) {
+        self.membership.note_call(now);
+        self.membership.task.wake();
     }
 
     /// Goes on with a call that is next, and that the lane's own count has room for. It is booked
@@ -340,7 +358,7 @@ impl FleetLane {
         exchange: &Exchange,
         asked: &Asked,
         answer: Option<Answer>,
-        take_waiter: impl Fn(Rank) -> Option<W>,
+        mut take_waiter: impl FnMut(Rank) -> Option<W>,
         now: Time,
     ) -> Vec<(W, Granted)> {
         self.round_trip = now - asked.at;

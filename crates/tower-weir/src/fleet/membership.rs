@@ -32,6 +32,11 @@ pub(crate) fn store_is_down() -> Refusal {
         .with_retry_after(TICK)
 }
 
+/// How long a call may wait for the store's answer, however short its `max_wait`.
+pub(super) fn answer_timeout(health: Health) -> Duration {
+    health.timeout.saturating_mul(EXCHANGES_TO_ANSWER)
+}
+
 /// What a member needs of the store now.
 pub(super) struct Needs {
     /// It has something to ask or to tell.
@@ -91,11 +96,6 @@ impl<D> Membership<D> {
 
     pub(super) fn now(&self, local: Time) -> Now {
         Now { store: self.task.store.0.now(), local }
-    }
-
-    /// How long a call may wait for the store's answer, however short its `max_wait`.
-    pub(super) fn answer_timeout(&self) -> Duration {
-        self.health().timeout.saturating_mul(EXCHANGES_TO_ANSWER)
     }
 
     /// A call has come, so the task must not stop yet.

@@ -163,6 +163,14 @@ impl SharedQuotas {
         report
     }
 
+    /// The share of the fullest quota that was free when the fleet's count was last seen.
+    pub(super) fn room(&self, now: Millis) -> Option<f64> {
+        let counters = self.record.counters.iter().zip(&self.strictest);
+        let recent = counters.filter(|(counter, _)| now < counter.ends(counter.fleet.at));
+        let taken = recent.map(|(it, strictest)| (it.fleet.used + it.fleet.held) / strictest.size);
+        taken.reduce(f64::max).map(|fullest| 1.0 - fullest)
+    }
+
     /// Why the store has said no, from the counter that it named.
     pub(super) fn cause(&self, counter: Option<usize>) -> Cause {
         match counter.and_then(|index| self.strictest.get(index)) {

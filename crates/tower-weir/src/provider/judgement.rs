@@ -33,6 +33,8 @@ pub(crate) struct Fault {
     /// Such a fault must not be held against other callers unless they meet it too.
     pub(crate) is_sure: bool,
     pub(crate) refund: Refund,
+    /// The call is too long for this model, though it may suit another.
+    pub(crate) is_prompt_too_long: bool,
 }
 
 /// Whose fault an outcome is.
@@ -75,6 +77,8 @@ pub(crate) enum Problem {
     Conflict,
     /// The request is malformed, or against the provider's policy.
     BadRequest,
+    /// The prompt is longer than the model's context.
+    PromptTooLong,
     /// The credential may not make this call.
     Forbidden,
     /// The credential is missing, wrong or expired.
@@ -121,7 +125,7 @@ impl Judgement {
             Problem::Outage => sure(Failed, Endpoint, Nothing),
             Problem::NoCapacity => unsure(Failed, Endpoint, Tokens),
             Problem::Conflict => unsure(CallerError, Endpoint, Tokens),
-            Problem::BadRequest => sure(CallerError, Call, Tokens),
+            Problem::BadRequest | Problem::PromptTooLong => sure(CallerError, Call, Tokens),
             // Some providers forbid a prompt, and not a key, with the same status.
             Problem::Forbidden => unsure(CallerError, Credential, TokensAndRequest),
             Problem::BadCredential => sure(CallerError, Credential, TokensAndRequest),
@@ -134,7 +138,9 @@ impl Judgement {
             Problem::LargerThanQuota => sure(QuotaExhausted, Call, Tokens),
             Problem::EmptyAccount => sure(QuotaExhausted, Credential, Tokens),
         };
-        Self { advice, ..judgement }
+        let is_prompt_too_long = problem == Problem::PromptTooLong;
+        let fault = judgement.fault.map(|fault| Fault { is_prompt_too_long, ..fault });
+        Self { advice, fault, ..judgement }
     }
 
     /// The judgement on an outcome of which only the verdict is known, such as a broken connection.
@@ -154,6 +160,10 @@ impl Judgement {
         self.fault.map(|fault| fault.owner)
     }
 
+    pub(crate) fn is_prompt_too_long(&self) -> bool {
+        self.fault.is_some_and(|fault| fault.is_prompt_too_long)
+    }
+
     /// What the call gets back.
     pub(crate) fn refund(&self) -> Refund {
         self.fault.map_or(Refund::Nothing, |fault| fault.refund)
@@ -165,7 +175,7 @@ impl Judgement {
     }
 
     fn new(verdict: Verdict, owner: Owner, refund: Refund) -> Self {
-        let fault = Fault { owner, is_sure: true, refund };
+        let fault = Fault { owner, is_sure: true, refund, is_prompt_too_long: false };
         Self { verdict, advice: Advice::default(), fault: Some(fault) }
     }
 

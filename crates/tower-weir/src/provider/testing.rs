@@ -9,7 +9,7 @@ use super::request::Summary;
 
 pub(super) fn summary(url: &str, body: impl AsRef<[u8]>) -> Summary {
     let (head, ()) = Request::post(url).body(()).unwrap().into_parts();
-    Summary::read(&head, Some(body.as_ref()), Format::of(&head, &[]), None)
+    Summary::read(&head, Some(body.as_ref()), Format::of(&head, &[]), Default::default())
 }
 
 pub(super) fn seeded(cases: u32) -> ProptestConfig {

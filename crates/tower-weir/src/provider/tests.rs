@@ -103,10 +103,10 @@ fn a_call_to_a_new_api_can_go_to_another_host_and_account() {
     let destination = Destination {
         model: "sappho".into(),
         base_url: BaseUrl::parse("https://other.test/v2"),
-        api_key: ApiKey::parse("new"),
+        api_key: ApiKey::parse("new").map(super::KeySource::Fixed),
     };
     let body = Bytes::from(BODY);
-    let request = Summary::read(&head, Some(&body), Format::of(&head, &[]), None);
+    let request = Summary::read(&head, Some(&body), Format::of(&head, &[]), Default::default());
     let (mut new_head, new_body, mask) = destination.address(&head, &body, &request).unwrap();
     mask.unwrap().apply(&mut new_head.headers);
 

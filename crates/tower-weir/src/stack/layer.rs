@@ -19,7 +19,7 @@ use crate::layers::inspect::InspectLayer;
 use crate::layers::meter::{MeterLayer, ModelSnapshot};
 use crate::layers::rate_limit::{LaneSnapshot, RateLimitLayer};
 use crate::layers::retry::JitterRetryLayer;
-use crate::layers::route::RouteLayer;
+use crate::layers::route::{MemberSnapshot, RouteLayer};
 use crate::layers::single_flight::SingleFlightLayer;
 use crate::layers::timeout::TimeoutLayer;
 use crate::support::setting::{ConfigError, Hook};
@@ -84,6 +84,8 @@ snapshot! {
         lanes: Vec<LaneSnapshot> => &[LaneSnapshot],
         /// The circuits.
         circuits: Vec<CircuitSnapshot> => &[CircuitSnapshot],
+        /// The members of the routes' groups.
+        members: Vec<MemberSnapshot> => &[MemberSnapshot],
         /// The budgets.
         budgets: Vec<BudgetSnapshot> => &[BudgetSnapshot],
         /// The meter's totals.
@@ -251,6 +253,7 @@ impl WeirLayer {
         Snapshot {
             lanes: self.rate_limit.snapshot(),
             circuits: self.circuit_breaker.snapshot(),
+            members: self.route.as_ref().map(RouteLayer::snapshot).unwrap_or_default(),
             budgets: self.budget.as_ref().map(BudgetLayer::snapshot).unwrap_or_default(),
             models: self.meter.snapshot(),
         }

@@ -21,7 +21,7 @@ mod resource;
 mod waiter;
 
 pub(crate) use not_until::{NotUntil, ON_CHANGE};
-pub(crate) use queue::{QueueGroup, Queued, WaitQueue};
+pub(crate) use queue::{QueueGroup, Queued, WaitQueue, Waiter};
 pub(crate) use rank::{Rank, Turn};
 pub(crate) use resource::{Denial, GaveUp, Resource};
 pub(crate) use waiter::{WaitRules, acquire};

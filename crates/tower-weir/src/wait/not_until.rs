@@ -35,6 +35,13 @@ impl<C> NotUntil<C> {
         Self { earliest, ..later }
     }
 
+    /// For a call that can do with either. The cause is that of the sooner one.
+    pub(crate) fn or(self, other: Self) -> Self {
+        let earliest = self.earliest.min(other.earliest);
+        let sooner = if other.likely < self.likely { other } else { self };
+        Self { earliest, ..sooner }
+    }
+
     /// `Ok` if the call can go at `now`.
     pub(crate) fn check(self, now: Time) -> Result<(), Self> {
         if self.likely <= now { Ok(()) } else { Err(self) }

@@ -179,7 +179,7 @@ impl<N: Clone, G> WaitQueue<N, G> {
     }
 
     /// True if no other call is ahead of this rank.
-    pub(super) fn is_ahead_of_all(&self, rank: Rank) -> bool {
+    pub(crate) fn is_ahead_of_all(&self, rank: Rank) -> bool {
         self.waiters.lock().first_key_value().is_none_or(|(&first, _)| rank <= first)
     }
 

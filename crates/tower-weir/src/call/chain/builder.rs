@@ -7,8 +7,9 @@ use http::{Request, Response};
 use tower::{BoxError, Service};
 
 use super::entry::Entry;
-use super::handler::{Handler, InnerError, Middleware, Next};
+use super::handler::{Handler, InnerError, Middleware, Next, WithGroups};
 use super::service::Weir;
+use super::turns::TakeTurns;
 use super::wire::Wire;
 use crate::body::{Body, downcast};
 use crate::call::reply::Reply;
@@ -29,19 +30,29 @@ impl<E: InnerError> Chain<E> {
     {
         Self(match downcast::<Weir<E>, S>(inner) {
             Ok(ours) => ours.entry.duplicate(),
-            Err(foreign) => Entry { first: Arc::new(Wire(foreign)), settings: Arc::default() },
+            Err(foreign) => Entry {
+                first: Arc::new(Wire(foreign)),
+                settings: Arc::default(),
+                takes_groups: false,
+            },
         })
     }
 
     /// Puts `layer` on top.
     pub(crate) fn under<M: Middleware>(self, layer: &M) -> Self {
-        let Self(Entry { first: next, settings }) = self.configured(|settings| {
+        let Self(Entry { first, settings, takes_groups }) = self.configured(|settings| {
             if !M::IS_PASSIVE {
                 settings.total = None;
             }
             layer.configure(settings);
         });
-        Self(Entry { first: Arc::new(Link { layer: layer.clone(), next }), settings })
+        let with_groups = layer.with_groups();
+        let next: Next<E> = match with_groups {
+            WithGroups::Starts | WithGroups::Passes if !takes_groups => Arc::new(TakeTurns(first)),
+            _ => first,
+        };
+        let takes_groups = matches!(with_groups, WithGroups::Passes | WithGroups::Binds);
+        Self(Entry { first: Arc::new(Link { layer: layer.clone(), next }), settings, takes_groups })
     }
 
     /// Puts `layer` on top, if it is turned on.

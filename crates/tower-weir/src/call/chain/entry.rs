@@ -17,6 +17,8 @@ use crate::call::state::CallEnd;
 pub(super) struct Entry<E> {
     pub(super) first: Next<E>,
     pub(super) settings: Arc<ChainSettings>,
+    /// `first` can be given a call that may still go to any member of a group.
+    pub(super) takes_groups: bool,
 }
 
 /// An [`Entry`] as an object. It hides the bounds on `E`, which would otherwise have to stand on the
@@ -55,7 +57,7 @@ impl<E: InnerError> Serve<E> for Entry<E> {
     }
 
     fn duplicate(&self) -> Self {
-        Self { first: self.first.clone(), settings: self.settings.clone() }
+        Self { first: self.first.clone(), settings: self.settings.clone(), ..*self }
     }
 }
 

@@ -38,4 +38,22 @@ pub(crate) trait Middleware: Clone + Send + Sync + 'static {
 
     /// Adds what the rest of the chain must know of this layer.
     fn configure(&self, _: &mut ChainSettings) {}
+
+    /// What it does with a call that may still go to any member of a group.
+    fn with_groups(&self) -> WithGroups {
+        if Self::IS_PASSIVE { WithGroups::Passes } else { WithGroups::NeedsMember }
+    }
+}
+
+/// A layer's part in choosing among the members of a group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WithGroups {
+    /// It must be given a request that has been rewritten for one member.
+    NeedsMember,
+    /// So must this, but it may then give the call a group of its own.
+    Starts,
+    /// It can work with all candidates, and passes them on.
+    Passes,
+    /// It chooses one.
+    Binds,
 }

@@ -8,11 +8,13 @@
 mod builder;
 mod entry;
 mod error;
+mod first_content;
 mod handler;
 mod service;
+mod turns;
 mod wire;
 
 pub(crate) use builder::{Chain, impl_layer};
 pub(crate) use error::{BoxedError, SharedError};
-pub(crate) use handler::{Handler, InnerError, Middleware, Next};
+pub(crate) use handler::{Handler, InnerError, Middleware, Next, WithGroups};
 pub use service::{ResponseFuture, Weir};

@@ -1,5 +1,6 @@
 //! The bottom of a chain, where a call is sent to the service that the layers wrap.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -11,12 +12,13 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::first_content::FirstContent;
 use super::handler::{Handler, InnerError};
 use crate::body::{Body, ReadFlag};
 use crate::call::handoff::Handoff;
-use crate::call::reply::{Refusal, Reply};
+use crate::call::reply::{Refusal, RefusalKind, Reply};
 use crate::call::request::Call;
-use crate::provider::{Bill, Summary, Usage, Verdict, signature_covers};
+use crate::provider::{Bill, Credential, Mask, Summary, Usage, Verdict, signature_covers};
 
 pub(super) struct Wire<S>(pub(super) S);
 
@@ -31,12 +33,21 @@ where
             // The instance that reports ready must be the one that is called.
             let mut inner = self.0.clone();
             inner.ready().await?;
-            let is_grpc = call.is_grpc();
+            let (is_grpc, response_timeout) = (call.is_grpc(), call.terms.response_timeout);
+            let fetched = match fetch_credential(call).await {
+                Ok(fetched) => fetched,
+                Err(refusal) => return Ok(Reply::refuse(refusal, is_grpc)),
+            };
             let (sending, attempt) = {
-                let (request, attempt) = Attempt::begin(call);
+                let (mut request, attempt) = Attempt::begin(call);
+                request.headers_mut().extend(fetched.map(|it| (it.name, it.value)));
                 (inner.call(request), attempt)
             };
-            let mut reply = match sending.await {
+            let first_content = FirstContent::within(response_timeout, &attempt.handoff);
+            let Some(result) = first_content.response(pin!(sending)).await else {
+                return Ok(Reply::refuse(first_content.refusal(), is_grpc));
+            };
+            let mut reply = match result {
                 Ok(response) => attempt.answered(response.map(Body::new)),
                 Err(_) if attempt.has_upload_failed() => {
                     return Ok(Reply::refuse(Refusal::unreadable(), is_grpc));
@@ -49,8 +60,24 @@ where
             if reply.has_unread_error() {
                 Box::pin(reply.read_error()).await;
             }
+            if !first_content.comes_in(&mut reply).await {
+                reply = Reply::refuse(first_content.refusal(), is_grpc);
+            }
             Ok(reply)
         })
+    }
+}
+
+/// The credential for this attempt, if its target has a closure for that.
+fn fetch_credential(
+    call: &Call,
+) -> impl Future<Output = Result<Option<Credential>, Refusal>> + use<> {
+    let fetching = call.mask.as_ref().and_then(Mask::fetch);
+    async {
+        let Some(fetching) = fetching else { return Ok(None) };
+        let message = "the closure that gives the target's key has failed";
+        let refusal = || Refusal::new(RefusalKind::CredentialUnavailable, message);
+        fetching.await.map(Some).ok_or_else(refusal)
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) use watch::Observer;
 use watch::Watch;
 
 use crate::body::{Body, BodyError, BodyErrorKind};
-use crate::provider::{Ending, Judgement, Reader, Summary, Verdict};
+use crate::provider::{Ending, Judgement, Reader, Refund, Summary, Verdict};
 
 /// An error's body is read ahead up to this size, and for this long, to learn its cause. Providers'
 /// errors are a few hundred bytes that come with the headers, so only an odd one meets either bound.
@@ -113,6 +113,22 @@ impl Reply {
             Flow::Whole { ending, .. } => ending.has_content,
             Flow::Watched(watch) => watch.reader.has_content(),
         }
+    }
+
+    /// True while a response has shown neither content nor a failure.
+    pub(crate) fn is_opening(&self) -> bool {
+        matches!(&self.flow, Flow::Watched(watch) if watch.ending.is_none() && watch.reader.is_opening())
+    }
+
+    /// True if the provider surely did nothing with the request, so that even one with side effects
+    /// can be sent again.
+    pub(crate) fn is_unprocessed(&self) -> bool {
+        /// The status with which a provider says that it had no room to begin a call.
+        const OVERLOADED: u16 = 529;
+        let (judgement, status) = (self.judgement(), self.head.status);
+        // Behind a 200, the provider may have begun the work before it turned the call away.
+        let is_turned_away = !status.is_success() && judgement.refund() != Refund::Nothing;
+        is_turned_away || status == OVERLOADED || judgement.advice.should_retry == Some(true)
     }
 
     /// True if the provider kept silent for too long, before its headers or after.

@@ -71,6 +71,8 @@ pub enum RefusalKind {
     /// 500: a layer of your own, within a [`WeirLayer`](crate::WeirLayer), returned an error that
     /// was not the inner service's.
     LayerFailed,
+    /// 503: a target's [closure](crate::Target::api_key_from) gave no key.
+    CredentialUnavailable,
 }
 
 impl RefusalKind {
@@ -88,6 +90,7 @@ impl RefusalKind {
             Self::SharedCallFailed => "shared_call_failed",
             Self::CircuitOpen => "circuit_open",
             Self::StoreUnavailable => "store_unavailable",
+            Self::CredentialUnavailable => "credential_unavailable",
             Self::Timeout => "timeout",
             Self::Deadline => "deadline",
         }
@@ -103,7 +106,9 @@ impl RefusalKind {
             }
             Self::LayerFailed => StatusCode::INTERNAL_SERVER_ERROR,
             Self::SharedCallFailed => StatusCode::BAD_GATEWAY,
-            Self::CircuitOpen | Self::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::CircuitOpen | Self::StoreUnavailable | Self::CredentialUnavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Timeout | Self::Deadline => StatusCode::GATEWAY_TIMEOUT,
         }
     }
@@ -171,6 +176,11 @@ impl Refusal {
 
     pub(crate) fn deadline() -> Self {
         Self::new(RefusalKind::Deadline, "the call's deadline passed")
+    }
+
+    /// For a call whose candidates have all been ruled out, which a route does not pass down.
+    pub(crate) fn no_member() -> Self {
+        Self::new(RefusalKind::CircuitOpen, "no member of the group can take the call")
     }
 
     pub(crate) fn unreadable() -> Self {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::machine::{Health, Machine, NotUntil, Ticket};
 use super::settings::{CircuitState, Settings};
@@ -63,6 +64,20 @@ impl Circuit {
     /// A permit for a call that does not wait.
     pub(super) fn admit_now(self: &Arc<Self>) -> Result<Permit, Refusal> {
         self.admit().map_err(|not_until| self.refusal(GaveUp::TooLong(not_until)))
+    }
+
+    /// If no call may pass now, when one may. This takes no probe's place.
+    pub(super) fn closed_until(&self) -> Option<Instant> {
+        self.check().err().map(|not_until| self.clock.instant_of(not_until.likely))
+    }
+
+    /// The refusal for a call that has found it so.
+    pub(super) fn refusal_now(&self) -> Refusal {
+        self.check().map_or_else(|it| self.refusal(GaveUp::TooLong(it)), |()| self.open_refusal())
+    }
+
+    fn check(&self) -> Result<(), NotUntil> {
+        self.update(|machine, now| machine.check(&self.settings, now))
     }
 
     fn admit(self: &Arc<Self>) -> Result<Permit, NotUntil> {
@@ -137,8 +152,7 @@ impl Resource for Circuit {
             return self.admit().map_err(Denial::NotYet);
         }
         let behind_others = NotUntil::uncertain(ON_CHANGE, CircuitState::HalfOpen);
-        let checked = self.update(|machine, now| machine.check(&self.settings, now));
-        Err(Denial::NotYet(checked.err().unwrap_or(behind_others)))
+        Err(Denial::NotYet(self.check().err().unwrap_or(behind_others)))
     }
 
     fn refusal(&self, why: GaveUp<CircuitState>) -> Refusal {
@@ -175,6 +189,10 @@ pub(super) struct Permit {
 }
 
 impl Permit {
+    pub(super) fn is_probe(&self) -> bool {
+        self.ticket.probe.is_some()
+    }
+
     pub(super) fn settle(mut self, health: Health) {
         self.health = health;
     }

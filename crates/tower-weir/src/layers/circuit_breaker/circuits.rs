@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::circuit::{Circuit, CircuitSnapshot};
 use super::settings::{CircuitState, Settings};
-use crate::call::Call;
+use crate::call::{Call, Member};
 use crate::endpoint::{Key, Keyed};
+use crate::provider::Summary;
 use crate::support::clock::Clock;
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
 use crate::wait::QueueGroup;
@@ -14,6 +15,8 @@ use crate::wait::QueueGroup;
 pub(super) struct Circuits {
     pub(super) settings: Arc<Settings>,
     circuits: Keyed<Circuit>,
+    /// Those of routes' members stand apart, so that invented models cannot crowd them out.
+    members: Keyed<Circuit>,
     queues: Arc<QueueGroup>,
     publisher: Publisher,
 }
@@ -22,6 +25,7 @@ impl Circuits {
     pub(super) fn new(settings: Settings) -> Self {
         Self {
             circuits: Keyed::new(settings.max_circuits),
+            members: Keyed::new(settings.max_circuits),
             queues: QueueGroup::new(None, settings.max_queue_bytes, Clock::start()),
             settings: Arc::new(settings),
             publisher: Publisher::default(),
@@ -29,19 +33,29 @@ impl Circuits {
     }
 
     pub(super) fn circuit_of(&self, call: &Call) -> Arc<Circuit> {
-        let key = match &self.settings.key {
-            Some(closure) => Key::given_by(closure, call),
-            None => Key::of_endpoint(call),
-        };
+        match (call.member(), &self.settings.key) {
+            (Some(member), _) => self.member_circuit(member, call.summary()),
+            (None, Some(closure)) => self.circuit(&self.circuits, &Key::given_by(closure, call)),
+            (None, None) => self.circuit(&self.circuits, &Key::of_endpoint(call)),
+        }
+    }
+
+    /// `request` has the member's host and model.
+    pub(super) fn member_circuit(&self, member: &Member, request: &Summary) -> Arc<Circuit> {
+        self.circuit(&self.members, &Key::of_member(member, request))
+    }
+
+    fn circuit(&self, table: &Keyed<Circuit>, key: &Key<'_>) -> Arc<Circuit> {
         let make = |name: &str| {
             Circuit::new(key.entry_name(name), self.settings.clone(), self.queues.clone())
         };
-        self.circuits.get(key.name(), || self.queues.clock.now(), make)
+        table.get(key.name(), || self.queues.clock.now(), make)
     }
 
     pub(super) fn snapshot(&self) -> Vec<CircuitSnapshot> {
-        let all = self.circuits.all(self.queues.clock.now());
-        all.iter().map(|circuit| circuit.snapshot()).collect()
+        let now = self.queues.clock.now();
+        let all = self.circuits.all(now).into_iter().chain(self.members.all(now));
+        all.map(|circuit| circuit.snapshot()).collect()
     }
 }
 
@@ -66,6 +80,8 @@ impl Gauges for Circuits {
             }
         }
         // A call in flight may yet change its circuit.
-        circuits.iter().any(|circuit| circuit.state == Open) || self.circuits.is_any_in_use()
+        circuits.iter().any(|circuit| circuit.state == Open)
+            || self.circuits.is_any_in_use()
+            || self.members.is_any_in_use()
     }
 }

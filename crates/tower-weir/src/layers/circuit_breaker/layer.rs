@@ -8,10 +8,12 @@ use http::request::Parts;
 
 use super::circuit::{CircuitSnapshot, Permit};
 use super::circuits::Circuits;
+use super::gate::MemberCircuits;
 use super::machine::Health;
 use super::settings::{CircuitState, Settings, WhenOpen};
 use crate::call::{
-    Call, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch, impl_layer,
+    Call, Candidates, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch, WithGroups,
+    impl_layer,
 };
 use crate::provider::Verdict;
 use crate::support::setting::{Count, Hook, Share, Span, Window, setters};
@@ -109,13 +111,16 @@ impl_layer!(CircuitBreakerLayer);
 impl Middleware for CircuitBreakerLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.circuits.keep_published();
-        let circuit = self.circuits.circuit_of(call);
         // A call with a `max_wait` has another target to go to.
         let waits = self.circuits.settings.when_open == WhenOpen::Wait && call.max_wait.is_none();
         if waits {
             call.keep = true;
             call.state.note_waiting_breaker();
         }
+        if let Some(group) = &call.group {
+            return Box::pin(self.call_group(group.candidates.clone(), waits, call, next)).await;
+        }
+        let circuit = self.circuits.circuit_of(call);
         loop {
             let permit = if waits {
                 // The probes should be the calls that have the most attempts left.
@@ -141,6 +146,37 @@ impl Middleware for CircuitBreakerLayer {
 
     fn configure(&self, chain: &mut ChainSettings) {
         chain.keys.extend(self.circuits.settings.key.clone());
+    }
+
+    fn with_groups(&self) -> WithGroups {
+        WithGroups::Passes
+    }
+}
+
+impl CircuitBreakerLayer {
+    /// Keeps the call from the members whose circuits are open, and judges the one that it goes to.
+    async fn call_group<E: InnerError>(
+        &self,
+        candidates: Arc<Candidates>,
+        waits: bool,
+        call: &mut Call,
+        next: &Next<E>,
+    ) -> Result<Reply, E> {
+        let list = candidates.list.iter();
+        let circuits = list.map(|it| self.circuits.member_circuit(&it.member, &it.request));
+        let gate = MemberCircuits::new(circuits.collect(), waits);
+        call.group.iter_mut().for_each(|group| group.gates.push(gate.clone()));
+        let result = next.call(call).await;
+        call.group.iter_mut().for_each(|group| drop(group.gates.pop()));
+
+        let Some(permit) = gate.take_permit() else { return result };
+        let probed = candidates.last().filter(|_| permit.is_probe());
+        let mut result = judge(result, permit);
+        // The group's other calls wait in the limiter's queue, and not in this circuit's.
+        if let (Some(index), Ok(reply)) = (probed, &mut result) {
+            reply.on_end(move |_| candidates.list[index].member.state.wake_watchers());
+        }
+        result
     }
 }
 

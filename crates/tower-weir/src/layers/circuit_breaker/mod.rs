@@ -6,6 +6,7 @@
 
 mod circuit;
 mod circuits;
+mod gate;
 mod history;
 mod layer;
 mod machine;

@@ -1,19 +1,24 @@
 //! What all the lanes of one limiter have in common.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::settings::{Settings, Tables};
-use crate::admission::{GlobalLimits, QuotaSet};
-use crate::fleet::{Fleet, FleetLimiter};
+use crate::admission::{Cause, GlobalLimits, NotUntil, QuotaSet};
+use crate::fleet::{Fleet, FleetLimiter, store_is_down};
 use crate::support::backlog;
 use crate::support::clock::Clock;
 use crate::support::setting::Count;
-use crate::wait::QueueGroup;
+use crate::wait::{Denial, QueueGroup};
 
 /// Room for a bulk job that starts all of its calls at once.
 const DEFAULT_QUEUE: Count = Count(100_000);
+
+/// With no `max_wait`, a call is refused if its lane is sure to stay closed for this long. That
+/// outlasts any quota of minutes, and tells the caller at once of one that is spent for the day.
+pub(super) const MAX_CLOSED: Duration = Duration::from_secs(300);
 
 pub(super) struct Common {
     pub(super) settings: Settings,
@@ -41,6 +46,17 @@ impl Common {
             fleet,
             clock,
             settings,
+        }
+    }
+
+    /// What a queue is told of a call that cannot go yet.
+    pub(super) fn denial(&self, not_until: NotUntil) -> Denial<Cause> {
+        match (not_until.cause, &self.fleet) {
+            (Cause::StoreDown, _) => Denial::Refused(store_is_down()),
+            (Cause::Store, Some(fleet)) => {
+                Denial::Asking { not_until, timeout: fleet.answer_timeout() }
+            }
+            _ => Denial::NotYet(not_until),
         }
     }
 }

@@ -1,36 +1,37 @@
 //! A lane that many calls share: its state under a lock, its queue, and the permits that it grants.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::common::Common;
+use super::line::{Line, Place};
+use super::refusal::refusal_for;
 use crate::admission::{
-    Blocked, Booking, CallEnding, Cause, Demand, LaneState, MAX_TRANSIT, NotUntil, Observation,
-    QuotaSet,
+    Blocked, Booking, CallEnding, Cause, DEFAULT_PREFIXES, Demand, LaneState, Limits, MAX_TRANSIT,
+    NotUntil, Observation, Offer, PromptCache, QuotaSet,
 };
-use crate::call::{Refusal, RefusalKind};
+use crate::call::{MemberState, Refusal, RefusalKind};
 use crate::endpoint::{EntryName, GLOBAL, Idle};
-use crate::fleet::{Claim, FleetLane, Receipt, SyncTask, store_is_down};
+use crate::fleet::{Claim, FleetLane, Receipt, SyncTask};
 use crate::provider::{Host, Summary};
 use crate::support::clock::Time;
 use crate::support::telemetry;
-use crate::wait::{Denial, GaveUp, ON_CHANGE, Resource, Turn, WaitQueue};
-
-/// What a refusal tells its caller to wait, if it depends on other calls when there will be room.
-const SOON: Duration = Duration::from_secs(1);
+use crate::wait::{Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
 
 pub(super) struct Lane {
     pub(super) name: EntryName,
     /// The model or pool whose limits apply.
-    pub(super) model: Option<Box<str>>,
+    model: Option<Box<str>>,
     pub(super) common: Arc<Common>,
     /// A call of this lane has succeeded, so its name is not an invented one.
     pub(super) is_proven: AtomicBool,
     pub(super) queue: WaitQueue<Demand, Permit>,
     state: Mutex<State>,
+    /// The version of its member's settings that it has taken on.
+    member_version: AtomicU64,
     /// Set in a fleet.
     sync: Option<Arc<SyncTask>>,
 }
@@ -38,6 +39,10 @@ pub(super) struct Lane {
 pub(super) struct State {
     pub(super) admission: LaneState,
     pub(super) fleet: Option<Box<FleetLane>>,
+    pub(super) groups: Line<Permit>,
+    prompts: PromptCache,
+    /// What its member has of its own, if it is a member's lane.
+    member_limits: Option<Box<Limits>>,
     last_used: Time,
 }
 
@@ -45,11 +50,15 @@ impl Lane {
     pub(super) fn new(
         name: EntryName,
         model: Option<&str>,
+        member: Option<&MemberState>,
         host: &'static Host,
         common: Arc<Common>,
     ) -> Self {
         let Common { settings, tables, global, queues, fleet, clock } = &*common;
-        let quotas = QuotaSet::new(tables.lock().limits_of(model), settings.own_alerts(), *clock);
+        let member_version = member.map_or(0, MemberState::version).into();
+        let member_limits = member.and_then(MemberState::setting::<Limits>).map(Box::new);
+        let limits = tables.lock().limits_with(member_limits.as_deref(), model);
+        let quotas = QuotaSet::new(limits, settings.own_alerts(), *clock);
         let admission = if settings.is_inbound {
             LaneState::inbound(quotas, global.clone())
         } else {
@@ -62,7 +71,15 @@ impl Lane {
             is_proven: false.into(),
             queue: WaitQueue::new(queues.clone()),
             sync: fleet.as_ref().map(|fleet| fleet.task().clone()),
-            state: Mutex::new(State { admission, fleet, last_used: clock.now() }),
+            state: Mutex::new(State {
+                admission,
+                fleet,
+                groups: Line::new(),
+                prompts: PromptCache::new(settings.max_prefixes.unwrap_or(DEFAULT_PREFIXES)),
+                member_limits,
+                last_used: clock.now(),
+            }),
+            member_version,
             common,
         }
     }
@@ -93,27 +110,123 @@ impl Lane {
 
     /// Like [`Self::update`], for a change that may let a waiting call go.
     pub(super) fn release<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        let result = self.update(change);
+        let result = self.update(|state, now| {
+            let result = change(state, now);
+            state.groups.wake();
+            result
+        });
         self.queue.wake();
         result
     }
 
+    /// Takes on the limits that are now in force.
+    pub(super) fn reconfigure(&self) {
+        self.release(|state, now| {
+            let (own, model) = (state.member_limits.as_deref(), self.model.as_deref());
+            let limits = self.common.tables.lock().limits_with(own, model);
+            state.admission.quotas.configure(limits, now);
+        });
+    }
+
+    /// Takes on the limits of the member whose lane this is, if they have changed.
+    pub(super) fn follow(&self, member: &MemberState) {
+        let version = member.version();
+        if self.member_version.load(Relaxed) != version {
+            self.state.lock().member_limits = member.setting::<Limits>().map(Box::new);
+            self.reconfigure();
+            self.member_version.store(version, Relaxed);
+        }
+    }
+
+    /// True in a fleet.
+    pub(super) fn is_shared(&self) -> bool {
+        self.sync.is_some()
+    }
+
+    /// What the lane could do for a call of this rank. This books nothing.
+    pub(super) fn offer(&self, demand: &Demand, rank: Rank) -> Result<Offer, Refusal> {
+        self.update(|state, now| {
+            Self::check_size(state, &demand.request, now)?;
+            let claim = self.claim(state, demand, rank, now);
+            let State { admission, prompts, .. } = &*state;
+            let is_next = self.queue.is_ahead_of_all(rank) && !state.groups.has_ahead_of(rank);
+            let prompt = demand.request.prefixes.as_deref();
+            let offer = Offer {
+                not_until: admission.not_until(&claim.candidate),
+                seen: prompt.map(|prompt| prompts.seen(prompt, now)).unwrap_or_default(),
+                room: admission.quotas.room(now),
+                in_flight: admission.quotas.in_flight.calls(),
+                last_turn: 0,
+            };
+            let offer = match &mut state.fleet {
+                Some(fleet) => fleet.correct(offer, &state.admission, &claim),
+                None => offer,
+            };
+            let must_wait_anyway = is_next || offer.not_until.likely > now;
+            Ok(if must_wait_anyway {
+                offer
+            } else {
+                Offer { not_until: state.behind_others(), ..offer }
+            })
+        })
+    }
+
     /// Books a call if it is next and there is room.
-    fn book(&self, state: &mut State, claim: &Claim, turn: Turn) -> Result<Booked, Blocked> {
-        let Claim { candidate, rank } = claim;
-        state.admission.not_until(candidate).check(candidate.now()).map_err(Blocked::by_lane)?;
-        if !turn.is_next {
-            let is_asking = state.fleet.as_ref().is_some_and(|fleet| fleet.is_asking());
-            let cause = if is_asking { Cause::Store } else { Cause::Queue };
-            return Err(Blocked::by_lane(NotUntil::uncertain(ON_CHANGE, cause)));
-        }
-        match &mut state.fleet {
-            None => Ok(Booked { booking: state.admission.book(candidate, *rank)?, receipt: None }),
-            Some(fleet) => {
-                let granted = fleet.admit(&mut state.admission, claim)?;
-                Ok(Booked { booking: granted.booking, receipt: Some(granted.receipt) })
+    pub(super) fn book(self: &Arc<Self>, demand: &Demand, turn: Turn) -> Result<Permit, Denied> {
+        let booked = self.update(|state, now| {
+            // A call that has been let into the queue is not refused for a limit learned since.
+            if !turn.is_queued {
+                Self::check_size(state, &demand.request, now).map_err(Denied::refused)?;
             }
+            let claim = self.claim(state, demand, turn.rank, now);
+            let booked = state.book(&claim, turn.is_next && !state.groups.has_ahead_of(turn.rank));
+            if turn.is_queued {
+                let waits_globally = booked.as_ref().is_err_and(|blocked| blocked.is_global);
+                let place = waits_globally.then_some(turn.rank);
+                state.admission.stand_in_line(self.queue.driver(), place);
+                // The call that the groups stood behind may have gone.
+                state.groups.wake();
+            }
+            booked.map_err(|Blocked { not_until, is_global }| Denied {
+                denial: self.common.denial(not_until),
+                is_global,
+            })
+        });
+        if let Some(sync) = &self.sync {
+            sync.start(self);
         }
+        Ok(Permit::new(self.clone(), booked?, demand.request.clone()))
+    }
+
+    pub(super) fn claim(&self, state: &State, demand: &Demand, rank: Rank, now: Time) -> Claim {
+        let share = self.common.settings.share_for(rank.priority());
+        Claim { rank, candidate: state.admission.candidate(demand, share, now) }
+    }
+
+    /// The provider is about to cache this request's prompt.
+    pub(super) fn note_prompt(&self, request: &Summary) {
+        if let Some(prompt) = &request.prefixes {
+            self.update(|state, now| state.prompts.note(prompt, now));
+        }
+    }
+
+    /// Puts a group's first call in the lane's line. Returns false if it is there already.
+    pub(super) fn join_line(self: &Arc<Self>, place: Place<Permit>) -> bool {
+        let is_new = self.update(|state, now| {
+            let is_new = state.groups.join(place);
+            if let Some(fleet) = state.fleet.as_mut().filter(|_| is_new) {
+                fleet.note_waiting(now);
+            }
+            is_new
+        });
+        if let Some(sync) = &self.sync {
+            sync.start(self);
+        }
+        is_new
+    }
+
+    pub(super) fn leave_line(&self, rank: Rank) {
+        self.release(|state, _| drop(state.groups.take(rank)));
     }
 
     fn check_size(state: &State, request: &Summary, now: Time) -> Result<(), Refusal> {
@@ -121,6 +234,42 @@ impl Lane {
         let input = request.sure_input;
         let message = format!("an input of {input} tokens can never fit the quota of {quota}");
         Err(Refusal::new(RefusalKind::TooLarge, message))
+    }
+}
+
+impl State {
+    fn book(&mut self, claim: &Claim, is_next: bool) -> Result<Booked, Blocked> {
+        let Claim { candidate, rank } = claim;
+        self.admission.not_until(candidate).check(candidate.now()).map_err(Blocked::by_lane)?;
+        if !is_next {
+            return Err(Blocked::by_lane(self.behind_others()));
+        }
+        match &mut self.fleet {
+            None => Ok(Booked { booking: self.admission.book(candidate, *rank)?, receipt: None }),
+            Some(fleet) => {
+                let granted = fleet.admit(&mut self.admission, claim)?;
+                Ok(Booked { booking: granted.booking, receipt: Some(granted.receipt) })
+            }
+        }
+    }
+
+    /// For a call that only the calls ahead of it hold back.
+    fn behind_others(&self) -> NotUntil {
+        let is_asking = self.fleet.as_ref().is_some_and(|fleet| fleet.is_asking());
+        NotUntil::uncertain(ON_CHANGE, if is_asking { Cause::Store } else { Cause::Queue })
+    }
+}
+
+/// Why a lane has not booked a call.
+pub(super) struct Denied {
+    pub(super) denial: Denial<Cause>,
+    /// The call waits only for the global limits.
+    pub(super) is_global: bool,
+}
+
+impl Denied {
+    fn refused(refusal: Refusal) -> Self {
+        Self { denial: Denial::Refused(refusal), is_global: false }
     }
 }
 
@@ -134,56 +283,15 @@ impl Resource for Lane {
     }
 
     fn try_grant(self: &Arc<Self>, demand: &Demand, turn: Turn) -> Result<Permit, Denial<Cause>> {
-        let booked = self.update(|state, now| {
-            // A call that has been let into the queue is not refused for a limit learned since.
-            if !turn.is_queued {
-                Self::check_size(state, &demand.request, now).map_err(Denial::Refused)?;
-            }
-            let share = self.common.settings.share_for(turn.rank.priority());
-            let candidate = state.admission.candidate(demand, share, now);
-            let booked = self.book(state, &Claim { rank: turn.rank, candidate }, turn);
-            if turn.is_queued {
-                let waits_globally = booked.as_ref().is_err_and(|blocked| blocked.is_global);
-                let place = waits_globally.then_some(turn.rank);
-                state.admission.stand_in_line(self.queue.driver(), place);
-            }
-            booked.map_err(|Blocked { not_until, .. }| match (not_until.cause, &state.fleet) {
-                (Cause::StoreDown, _) => Denial::Refused(store_is_down()),
-                (Cause::Store, Some(it)) => {
-                    Denial::Asking { not_until, timeout: it.answer_timeout() }
-                }
-                _ => Denial::NotYet(not_until),
-            })
-        });
-        if let Some(sync) = &self.sync {
-            sync.start(self);
-        }
-        Ok(Permit::new(self.clone(), booked?, demand.request.clone()))
+        self.book(demand, turn).map_err(|denied| denied.denial)
     }
 
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
-        let not_until = match why {
-            GaveUp::TooLong(not_until) => not_until,
-            GaveUp::Deadline(_) => return Refusal::deadline(),
-            GaveUp::Full(bound) => {
-                let message = format!("waiting calls fill {bound}");
-                return Refusal::new(RefusalKind::QueueFull, message).with_retry_after(SOON);
-            }
-        };
-        let (NotUntil { likely, earliest, cause }, now) = (not_until, self.common.clock.now());
-        let depends_on_others = likely == ON_CHANGE || matches!(cause, Cause::Held(_));
-        let wait = if depends_on_others {
-            earliest.saturating_sub(now).max(SOON)
-        } else {
-            likely.saturating_sub(now)
-        };
-        let message = format!("the call cannot wait long enough for {}: {cause}", self.name.shown);
-        Refusal::new(RefusalKind::RateLimited, message).with_retry_after(wait)
+        refusal_for(&self.name.shown, why, self.common.clock.now())
     }
 
-    /// The provider would count a call that leaves this late in a later window than we have.
     fn has_lapsed(&self, permit: &Permit) -> bool {
-        permit.booked_at().is_some_and(|at| self.common.clock.now() > at + MAX_TRANSIT)
+        permit.has_lapsed()
     }
 
     fn on_wait(&self, cause: Cause) {
@@ -195,7 +303,9 @@ impl Resource for Lane {
     }
 
     fn on_empty(&self) {
-        self.state.lock().admission.stand_in_line(self.queue.driver(), None);
+        let mut state = self.state.lock();
+        state.admission.stand_in_line(self.queue.driver(), None);
+        state.groups.wake();
     }
 }
 
@@ -225,8 +335,10 @@ impl Permit {
         Self { lane, request, booked: Some(Box::new(booked)) }
     }
 
-    fn booked_at(&self) -> Option<Time> {
-        self.booked.as_ref().map(|booked| booked.booking.estimate.at)
+    /// The provider would count a call that leaves this late in a later window than we have.
+    pub(super) fn has_lapsed(&self) -> bool {
+        let booked_at = self.booked.as_ref().map(|booked| booked.booking.estimate.at);
+        booked_at.is_some_and(|at| self.lane.common.clock.now() > at + MAX_TRANSIT)
     }
 
     /// Tells the lane what a response has shown, or how the call has ended, or both at once.

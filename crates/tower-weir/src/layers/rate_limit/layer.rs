@@ -6,23 +6,27 @@ use std::time::Duration;
 
 use http::HeaderName;
 use http::request::Parts;
+use tokio::time::Instant;
 
+use super::common::MAX_CLOSED;
+use super::group::MemberPermit;
 use super::limiter::Limiter;
 use super::reservation::Reservation;
 use super::settings::{Pool, Reserve, Settings};
 use super::snapshot::LaneSnapshot;
-use crate::admission::{Alert, Algorithm, DailyReset, Demand, Limits, Quota, limit_setters};
-use crate::call::{Call, ChainSettings, InnerError, Middleware, Next, Priority, Reply, impl_layer};
+use crate::admission::{
+    Alert, Algorithm, CACHE_PATIENCE, DailyReset, Demand, Limits, Quota, limit_setters,
+};
+use crate::call::{
+    Bound, Call, ChainSettings, GroupCall, InnerError, Middleware, Next, Priority, Reply,
+    WithGroups, impl_layer,
+};
 use crate::fleet::protocol::FleetStore;
 use crate::fleet::{LayerName, Store};
 use crate::provider::Charge;
 use crate::support::setting::{Count, Factor, Header, Hook, Share, Wait, setters};
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
-
-/// With no `max_wait`, a call is refused if its lane is sure to stay closed for this long. That
-/// outlasts any quota of minutes, and tells the caller at once of one that is spent for the day.
-const MAX_CLOSED: Duration = Duration::from_secs(300);
 
 /// Lets calls out as fast as the quotas of requests and tokens allow, and queues the rest.
 ///
@@ -132,6 +136,9 @@ impl RateLimitLayer {
         max_queue_bytes(bytes: u64) as Count;
         /// How many lanes are kept. Any more share one. The default is 10,000.
         max_lanes(lanes: u64) as Count;
+        /// How many beginnings of prompts are remembered for each member of a group, to tell where a
+        /// prompt is cached. The default is 200,000.
+        max_prefixes(prefixes: u64) as Count;
         /// Keeps this limiter's counts apart, in a [`store`](Self::store), from other limiters'.
         ///
         /// Limiters with the same name, or with none, share the count of each lane. Name them where
@@ -152,6 +159,8 @@ impl RateLimitLayer {
     }
 
     /// Gives each key its own lane, in place of each host and model. No model's limits apply.
+    ///
+    /// The members of a [group](crate::Target::group) keep their own lanes.
     pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
         self.with(|settings| settings.key = Some(Hook(Arc::new(key))))
     }
@@ -219,12 +228,15 @@ impl_layer!(RateLimitLayer);
 impl Middleware for RateLimitLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.limiter.keep_published();
-        let lane = self.limiter.lane_of(call);
-        let demand = Demand { request: call.summary().clone(), attempts: call.state.attempts() };
         let own_max_wait = self.limiter.common.settings.max_wait.map(Wait::get);
         let max_wait = own_max_wait.into_iter().chain(call.max_wait).min();
         let rules = WaitRules { max_wait, max_closed: Some(MAX_CLOSED), ..WaitRules::default() };
+        if let Some(group) = call.group.clone() {
+            return Box::pin(self.call_group(call, group, rules, next)).await;
+        }
 
+        let lane = self.limiter.lane_of(call);
+        let demand = Demand { request: call.summary().clone(), attempts: call.state.attempts() };
         let reservation = match wait::acquire(&lane, call, demand, rules).await {
             Ok(permit) => Reservation::new(permit, call),
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
@@ -240,6 +252,44 @@ impl Middleware for RateLimitLayer {
         if let Some(header) = &settings.priority_header {
             chain.priority_header = Some(header.0.clone());
         }
+    }
+
+    fn with_groups(&self) -> WithGroups {
+        let is_inbound = self.limiter.common.settings.is_inbound;
+        if is_inbound { WithGroups::NeedsMember } else { WithGroups::Binds }
+    }
+}
+
+impl RateLimitLayer {
+    /// Waits until some member has room, and then has the request rewritten for that one.
+    async fn call_group<E: InnerError>(
+        &self,
+        call: &Call,
+        group: GroupCall,
+        rules: WaitRules,
+        next: &Next<E>,
+    ) -> Result<Reply, E> {
+        // A wait for a cached prompt must never be what a call is refused for.
+        let spare = 2 * CACHE_PATIENCE;
+        let is_patient = rules.max_wait.is_none_or(|max_wait| max_wait >= call.waited + spare)
+            && !call.urgency.is_due_by(Instant::now() + spare);
+        let demand = Arc::new(self.limiter.demand_of(call, group, is_patient));
+        let queue = self.limiter.groups.queue_for(&demand, &self.limiter.common);
+
+        let granted = wait::acquire(&queue, call, demand.clone(), rules).await;
+        let bound = granted.and_then(|MemberPermit { index, permit }| {
+            Ok((call.bind(&demand.group, index)?, permit))
+        });
+        let (Bound { call: mut attempt, watch }, permit) = match bound {
+            Ok(bound) => bound,
+            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
+        };
+        let reservation = Reservation::new(permit, &attempt);
+        let mut result = next.call(&mut attempt).await;
+        watch.follow(&mut result);
+        let mut reply = result?;
+        reservation.follow(&mut reply);
+        Ok(reply)
     }
 }
 

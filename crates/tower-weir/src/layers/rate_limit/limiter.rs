@@ -4,18 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::common::Common;
+use super::group::{GroupDemand, MemberLane};
+use super::groups::GroupQueues;
 use super::lane::Lane;
 use super::settings::{Settings, Tables};
 use super::snapshot::LaneSnapshot;
-use crate::call::Call;
+use crate::admission::{CACHE_PATIENCE, Demand};
+use crate::call::{Call, Candidate, GroupCall, Member, MemberState};
 use crate::endpoint::{DEFAULT_KEYS, GLOBAL, Key, Keyed, OVERFLOW};
-use crate::provider::Host;
+use crate::provider::{Host, Summary};
 use crate::support::setting::ByModel;
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
 
 pub(super) struct Limiter {
     pub(super) common: Arc<Common>,
     lanes: Keyed<Lane>,
+    /// The lanes of routes' members stand apart, so that invented models cannot crowd them out.
+    members: Keyed<Lane>,
+    pub(super) groups: GroupQueues,
     /// The name of the pool that a model is in.
     pools: ByModel<Option<String>>,
     publisher: Publisher,
@@ -35,10 +41,12 @@ impl Limiter {
         for pool in &settings.pools {
             pools.0.extend(pool.models.iter().map(|model| (model.clone(), Some(pool.name()))));
         }
-        let lanes = Keyed::new(settings.max_lanes.unwrap_or(DEFAULT_KEYS));
+        let max_lanes = settings.max_lanes.unwrap_or(DEFAULT_KEYS);
         Self {
             common: Arc::new(Common::new(settings)),
-            lanes,
+            lanes: Keyed::new(max_lanes),
+            members: Keyed::new(max_lanes),
+            groups: GroupQueues::default(),
             pools,
             publisher: Publisher::default(),
         }
@@ -50,8 +58,11 @@ impl Limiter {
 
     pub(super) fn lane_of(&self, call: &Call) -> Arc<Lane> {
         let (settings, request) = (&self.common.settings, call.summary());
+        if let Some(member) = call.member().filter(|_| !settings.is_inbound) {
+            return self.member_lane(member, request, call);
+        }
         if let Some(closure) = &settings.key {
-            return self.lane(&Key::given_by(closure, call), request.host(), None);
+            return self.lane(&Key::given_by(closure, call), request.host(), None, None);
         }
         let pool = self.pool_of(request.model());
         let key = match pool {
@@ -59,33 +70,65 @@ impl Limiter {
             None => Key::of_endpoint(call),
         };
         let key = if settings.per_credential { key.per_credential(call) } else { key };
-        self.lane(&key, request.host(), pool.or(request.model()))
+        self.lane(&key, request.host(), pool.or(request.model()), None)
     }
 
-    fn lane(&self, key: &Key<'_>, host: &str, model: Option<&str>) -> Arc<Lane> {
+    /// What the queue of its group must know of `call`. It may wait for a cached prompt if `is_patient`.
+    pub(super) fn demand_of(&self, call: &Call, group: GroupCall, is_patient: bool) -> GroupDemand {
+        let (candidates, now) = (&group.candidates, self.common.clock.now());
+        let lanes =
+            candidates.list.iter().enumerate().map(|(index, Candidate { member, request })| {
+                let attempts = candidates.attempts_at(index);
+                let lane = self.member_lane(member, request, call);
+                MemberLane { lane, demand: Demand { request: request.clone(), attempts } }
+            });
+        let waits_for_cache_until = if is_patient { now + CACHE_PATIENCE } else { now };
+        GroupDemand { lanes: lanes.collect(), group, waits_for_cache_until }
+    }
+
+    /// `request` has the member's host and model.
+    fn member_lane(&self, member: &Member, request: &Summary, call: &Call) -> Arc<Lane> {
+        let mut key = Key::of_member(member, request);
+        if self.common.settings.per_credential && member.destination.api_key.is_none() {
+            key = key.per_credential(call);
+        }
+        let model = self.pool_of(request.model()).or(request.model());
+        let lane = self.lane(&key, request.host(), model, Some(&member.state));
+        lane.follow(&member.state);
+        lane
+    }
+
+    fn lane(
+        &self,
+        key: &Key<'_>,
+        host: &str,
+        model: Option<&str>,
+        member: Option<&MemberState>,
+    ) -> Arc<Lane> {
         let make = |name: &str| {
             // The calls that share the overflow lane go to any host and model.
             let (host, model) = if name == OVERFLOW { ("", None) } else { (host, model) };
-            Lane::new(key.entry_name(name), model, Host::of(host), self.common.clone())
+            Lane::new(key.entry_name(name), model, member, Host::of(host), self.common.clone())
         };
-        self.lanes.get(key.name(), || self.common.clock.now(), make)
+        let table = if member.is_some() { &self.members } else { &self.lanes };
+        table.get(key.name(), || self.common.clock.now(), make)
     }
 
     /// Changes the limits of every lane.
     pub(super) fn configure(&self, change: impl FnOnce(&mut Tables)) {
         change(&mut self.common.tables.lock());
-        for lane in self.lanes.all(self.common.clock.now()) {
-            lane.release(|state, now| {
-                let limits = self.common.tables.lock().limits_of(lane.model.as_deref());
-                state.admission.quotas.configure(limits, now);
-            });
-        }
+        self.all_lanes().for_each(|lane| lane.reconfigure());
     }
 
-    /// Each lane, and then the global limits.
+    fn all_lanes(&self) -> impl Iterator<Item = Arc<Lane>> {
+        let now = self.common.clock.now();
+        self.lanes.all(now).into_iter().chain(self.members.all(now))
+    }
+
+    /// Each lane, each group that has calls waiting, and then the global limits.
     pub(super) fn snapshot(&self) -> impl Iterator<Item = Labelled> {
         let now = self.common.clock.now();
-        let lanes = self.lanes.all(now).into_iter().map(|lane| {
+        let lanes = self.all_lanes().map(|lane| {
             let snapshot = lane.update(|state, now| LaneSnapshot {
                 queued: lane.queue.len() as u64,
                 paused_seconds: state.admission.paused_until().saturating_sub(now).as_secs_f64(),
@@ -94,7 +137,13 @@ impl Limiter {
             Labelled { label: lane.label(), lane: snapshot }
         });
         let global = self.common.global.read(|quotas| LaneSnapshot::new(GLOBAL, quotas, now));
-        lanes.chain(global.map(|lane| Labelled { label: GLOBAL, lane }))
+        let mut groups = BTreeMap::new();
+        for group in self.groups.all().iter().filter(|group| !group.queue.is_empty()) {
+            let lane = LaneSnapshot::empty(&group.name);
+            let new = Labelled { label: group.label(), lane };
+            groups.entry(group.name.clone()).or_insert(new).lane.queued += group.queue.len() as u64;
+        }
+        lanes.chain(groups.into_values()).chain(global.map(|lane| Labelled { label: GLOBAL, lane }))
     }
 }
 

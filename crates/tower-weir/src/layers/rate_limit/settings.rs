@@ -18,6 +18,7 @@ limit_table! {
         pub(super) max_queue: Option<Count>,
         pub(super) max_queue_bytes: Option<Count>,
         pub(super) max_lanes: Option<Count>,
+        pub(super) max_prefixes: Option<Count>,
         pub(super) priority_header: Option<Header>,
         pub(super) reserve: Option<Reserve>,
         pub(super) alert_at: Vec<Share>,
@@ -121,8 +122,10 @@ impl Tables {
         Self { general: settings.or(&Limits::new()), models }
     }
 
-    pub(super) fn limits_of(&self, model: Option<&str>) -> Limits {
-        self.models.get(model).unwrap_or(&self.general).or(&self.general)
+    /// The limits of a lane for `model`, where its member may have some of its `own`.
+    pub(super) fn limits_with(&self, own: Option<&Limits>, model: Option<&str>) -> Limits {
+        let of_model = self.models.get(model).unwrap_or(&self.general).or(&self.general);
+        own.unwrap_or(&of_model).or(&of_model)
     }
 }
 

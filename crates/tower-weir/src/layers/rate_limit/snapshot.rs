@@ -7,7 +7,8 @@ use crate::support::telemetry::snapshot;
 snapshot! {
     /// One lane, or the global limits, at one moment.
     LaneSnapshot {
-        /// The host and model, a digest of the key that your closure gave, or `(global)`.
+        /// `host/model`, `member@host/model`, a digest of the key that your closure gave,
+        /// `(group NAME)` for the calls that wait for any member of a group, or `(global)`.
         name: String => &str,
         /// The calls that have been let out and have not ended.
         in_flight: u64 => u64,
@@ -46,7 +47,10 @@ impl LaneSnapshot {
             used: state.counter.used(now),
             is_learned: state.announced.is_some(),
         });
-        let (name, in_flight) = (name.into(), set.in_flight.calls());
-        Self { name, in_flight, queued: 0, paused_seconds: 0.0, quotas: quotas.collect() }
+        Self { in_flight: set.in_flight.calls(), quotas: quotas.collect(), ..Self::empty(name) }
+    }
+
+    pub(super) fn empty(name: &str) -> Self {
+        Self { name: name.into(), in_flight: 0, queued: 0, paused_seconds: 0.0, quotas: Vec::new() }
     }
 }

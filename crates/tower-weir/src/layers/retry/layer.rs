@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::budget::{Budget, Budgets};
 use super::policy::{Attempts, Cause, Failure};
 use super::settings::Settings;
-use crate::call::{Call, InnerError, Middleware, Next, RefusalKind, Reply, impl_layer};
+use crate::call::{Call, InnerError, Middleware, Next, RefusalKind, Reply, WithGroups, impl_layer};
 use crate::provider::Verdict;
 use crate::support::backlog::Backlog;
 use crate::support::setting::{Count, Factor, Span, Wait, setters};
@@ -103,12 +103,13 @@ impl_layer!(JitterRetryLayer);
 impl Middleware for JitterRetryLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let Shared { settings, backlog, .. } = &*self.shared;
-        if call.body().is_none() || settings.attempts.0 == 1 {
+        let most = call.terms.attempts.unwrap_or(settings.attempts.0);
+        if call.body().is_none() || most == 1 {
             return next.call(call).await;
         }
         call.keep = true;
         let budget = self.shared.budgets.earn(call);
-        let mut attempts = Attempts::default();
+        let mut attempts = Attempts::up_to(most);
         let mut last: Option<Box<Result<Reply, E>>> = None;
         loop {
             let sends = call.state.send_count();
@@ -126,7 +127,7 @@ impl Middleware for JitterRetryLayer {
                 }
                 Err(_) => Some(Failure::transport(call.state.is_sent_since(sends))),
             };
-            let Some(failure) = failure else { return result };
+            let Some(failure) = failure.filter(|_| !is_for_the_route(call)) else { return result };
             let Some(delay) = self.shared.delay(call, failure, &mut attempts, &budget) else {
                 return result;
             };
@@ -141,6 +142,17 @@ impl Middleware for JitterRetryLayer {
             Box::pin(tokio::time::sleep(delay)).await;
         }
     }
+
+    fn with_groups(&self) -> WithGroups {
+        WithGroups::Passes
+    }
+}
+
+/// True if a failed call should go back to its route: to try another member of its group, which
+/// needs no backoff, or since it has used up its attempts at all of them.
+fn is_for_the_route(call: &Call) -> bool {
+    let candidates = call.group.as_ref().map(|group| &group.candidates);
+    candidates.is_some_and(|it| it.has_untried() || it.left().is_empty())
 }
 
 /// True for a refusal that tells the caller less than the provider's last failure would.
@@ -154,7 +166,7 @@ impl Shared {
         reply.as_whole().is_none()
             && !self.settings.hold_opening.0.is_zero()
             && !call.summary().is_stateful
-            && !attempts.is_last(&self.settings)
+            && !attempts.is_last()
     }
 
     /// The wait until the next attempt, if there is to be one.

@@ -8,10 +8,7 @@ use std::time::Duration;
 
 use super::settings::Settings;
 use crate::call::{RefusalKind, Reply};
-use crate::provider::{Advice, Owner, Refund, Verdict};
-
-/// The status with which a provider says that it had no room to begin a call.
-const OVERLOADED: u16 = 529;
+use crate::provider::{Advice, Owner, Verdict};
 
 /// A failure that another attempt could cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,24 +60,24 @@ impl Failure {
             Verdict::CallerError if should_retry == Some(true) => Cause::Failed,
             _ => return None,
         };
-        // Behind a 200, the provider may have begun the work before it turned the call away.
-        let status = reply.head.status;
-        let is_turned_away = !status.is_success() && judgement.refund() != Refund::Nothing;
-        let is_unprocessed = is_turned_away || status == OVERLOADED || should_retry == Some(true);
-        Some(Self { cause, is_unprocessed, hint })
+        Some(Self { cause, is_unprocessed: reply.is_unprocessed(), hint })
     }
 }
 
 /// The attempts that one call has made.
-#[derive(Default)]
 pub(super) struct Attempts {
+    most: u64,
     pub(super) failed: u64,
     timed_out: u64,
 }
 
 impl Attempts {
-    pub(super) fn is_last(&self, settings: &Settings) -> bool {
-        self.failed + 1 >= settings.attempts.0
+    pub(super) fn up_to(most: u64) -> Self {
+        Self { most, failed: 0, timed_out: 0 }
+    }
+
+    pub(super) fn is_last(&self) -> bool {
+        self.failed + 1 >= self.most
     }
 
     /// Counts a failed attempt, and gives the wait until the next, if there is to be one.
@@ -98,7 +95,7 @@ impl Attempts {
         self.failed += 1;
         self.timed_out += u64::from(failure.cause == Cause::Timeout);
         let (floor, longest) = (failure.hint.unwrap_or_default(), settings.max_delay.get());
-        let is_over = self.failed >= settings.attempts.0
+        let is_over = self.failed >= self.most
             || self.timed_out >= settings.timeout_attempts.0
             || (is_stateful && !failure.is_unprocessed)
             || floor > longest
@@ -116,7 +113,6 @@ impl Attempts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::support::setting::Count;
 
     const fn secs(seconds: u64) -> Duration {
         Duration::from_secs(seconds)
@@ -128,8 +124,7 @@ mod tests {
 
     #[test]
     fn the_spread_doubles_up_to_the_longest_delay() {
-        let (settings, mut attempts) =
-            (Settings { attempts: Count(9), ..Settings::default() }, Attempts::default());
+        let (settings, mut attempts) = (Settings::default(), Attempts::up_to(9));
         let waits = std::iter::from_fn(|| {
             attempts.backoff(&settings, Failure::transport(true), false, None, 1.0)
         });
@@ -139,7 +134,7 @@ mod tests {
     #[test]
     fn a_hint_is_a_floor_unless_it_is_too_long() {
         let wait = |hint, left: Option<u64>, jitter| {
-            Attempts::default().backoff(
+            Attempts::up_to(5).backoff(
                 &Settings::default(),
                 hinted(hint),
                 false,

@@ -1,36 +1,42 @@
-//! The layer, and its loop over the targets of one call.
+//! The layer as a user builds it and changes it, and what it does with each call.
 
+use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
-use http::request::Parts;
+use futures_util::future::{Either, select};
 use tokio::time::Instant;
 
-use super::answer::Answer;
+use super::accounts::DEFAULT_REFERENCES;
+use super::failover::Failover;
+use super::routes::Routes;
+use super::snapshot::MemberSnapshot;
+use super::table::{self, Route, Table};
 use super::target::{self, Target};
 use crate::call::{
-    Call, ChainSettings, InnerError, Middleware, Next, OPENING_BYTES, OPENING_PATIENCE, Reply,
-    impl_layer,
+    Call, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch, WithGroups, impl_layer,
 };
-use crate::provider::{PricedAs, Summary};
-use crate::support::setting::{ByModel, ConfigError};
-use crate::support::telemetry;
+use crate::support::setting::{ByModel, ConfigError, Count};
 
-/// Sends a call for a model to the first of a list of [`Target`]s that can answer it.
+/// Sends a call for a model to the first of a list of [`Target`]s that can answer it, or spreads
+/// calls over a [group](Target::group) of them.
 ///
-/// That serves both for tiers, where a condition sends short calls to a cheap model, and for
-/// fallback. The next target is tried when one fails, has an open circuit, has no quota left, or
-/// would keep the call waiting for longer than its [`max_wait`](Target::max_wait). A caller's own
-/// error is returned at once. When all fail, the caller gets the last response that a provider
-/// gave. `x-weir-target` and [`Report::target`](crate::Report::target) say which one answered.
+/// That serves for tiers, where a condition sends short calls to a cheap model, for fallback, and
+/// for using several keys or regions at once. The next target is tried when one fails, has an open
+/// circuit, has no quota left, finds the prompt too long, or would keep the call waiting for longer
+/// than its [`max_wait`](Target::max_wait). A caller's own error is returned at once. When all fail,
+/// the caller gets the failure that is of most use, which is one that may pass if there is any.
+/// `x-weir-target` and [`Report::target`](crate::Report::target) say which target answered.
 ///
 /// Only the model, URL and credential change. Another host or account is sent just the headers
 /// that are known not to identify the caller. What the client below adds is out of sight, so do
 /// not give it a default credential.
 ///
 /// A stream moves on only if it fails before any content, so its opening is held for up to 5 s. A
-/// call that refers to something which the provider keeps never leaves its host, and one with side
-/// effects is sent to one target only. One that replays encrypted reasoning stays at its first
-/// target's host. A call that no target takes passes through.
+/// call with side effects is never sent on once a provider may have acted on it. A call that refers
+/// to something which a provider keeps, or that replays encrypted reasoning, goes to the member that
+/// made that thing. In a route with no group it stays at one host. A call that no target takes
+/// passes through.
 ///
 /// It belongs inside the cache, which does not keep a fallback's answers, and outside the retries,
 /// the circuit breaker and the limiter, so that each target has its own.
@@ -55,10 +61,10 @@ use crate::support::telemetry;
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 #[must_use]
 pub struct RouteLayer {
-    routes: Arc<ByModel<Vec<Target>>>,
+    routes: Arc<Routes>,
 }
 
 /// The `[routes]` table.
@@ -67,55 +73,111 @@ pub(crate) type Settings = ByModel<Vec<target::Settings>>;
 impl RouteLayer {
     /// A layer with no routes.
     pub fn new() -> Self {
-        Self::default()
+        Self { routes: Routes::new(Table::default(), DEFAULT_REFERENCES) }
     }
 
     /// Sends calls for `model` to `targets`, in this order. A name that ends in `*` stands for all
     /// that begin like it.
+    ///
+    /// # Panics
+    ///
+    /// If there is no target, if a group has the same member twice, or if a member has another
+    /// [`limit`](Target::limit) in another route.
     #[track_caller]
     pub fn route(
-        mut self,
+        self,
         model: impl Into<String>,
         targets: impl IntoIterator<Item = Target>,
     ) -> Self {
-        let targets: Vec<_> = targets.into_iter().collect();
+        let (model, targets) = (model.into(), Vec::from_iter(targets));
         assert!(!targets.is_empty(), "a route must have at least one target");
-        Arc::make_mut(&mut self.routes).0.insert(model.into(), targets);
-        self
+        let mut table = self.routes.table.read().afresh();
+        let checked = table::check(&model, &targets).and_then(|()| {
+            table.set(model, targets);
+            table.check_limits()
+        });
+        if let Err(error) = checked {
+            panic!("{error}");
+        }
+        Self { routes: Routes::new(table, self.routes.accounts.capacity) }
+    }
+
+    /// For how many stored responses, files and the like it is remembered which member made them.
+    /// The default is 100,000. The maker of one that is forgotten is found by asking each member.
+    #[track_caller]
+    pub fn max_references(self, references: u64) -> Self {
+        let table = self.routes.table.read().afresh();
+        Self { routes: Routes::new(table, Count::of("max_references", references)) }
+    }
+
+    /// Replaces the targets of one route, or adds a route, while running.
+    ///
+    /// This is how to add a member, to give it a new key or limit, to
+    /// [drain](Target::draining) it and to remove it. A member that stays keeps its lane and its
+    /// circuit. Calls in flight end where they are, and calls that wait follow the new route.
+    ///
+    /// ```
+    /// use tower_weir::{RouteLayer, Target};
+    ///
+    /// # fn main() -> Result<(), tower_weir::ConfigError> {
+    /// let member = |name, key| Target::new("gpt-4.1").name(name).api_key(key).group("keys");
+    /// let routes = RouteLayer::new().route("smart", [member("first", "sk-old")]);
+    /// routes.set_route("smart", [member("first", "sk-new"), member("second", "sk-other")])?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no target, or a group has the same member twice. Nothing is changed then.
+    pub fn set_route(
+        &self,
+        model: &str,
+        targets: impl IntoIterator<Item = Target>,
+    ) -> Result<(), ConfigError> {
+        let targets = Vec::from_iter(targets);
+        table::check(model, &targets)?;
+        self.routes.change(Some(model), |table| table.set(model.into(), targets));
+        Ok(())
+    }
+
+    /// Every member of a group as it is now, in the order of their names.
+    pub fn snapshot(&self) -> Vec<MemberSnapshot> {
+        self.routes.table.read().members().map(MemberSnapshot::of).collect()
     }
 
     pub(crate) fn from_settings(settings: Settings) -> Result<Self, ConfigError> {
-        settings.0.into_iter().try_fold(Self::new(), |layer, (model, targets)| {
-            let key = format!("routes.{model:?}");
-            if targets.is_empty() {
-                return Err(ConfigError::new(key, "must have at least one target"));
-            }
-            let read = |(at, target)| Target::from_settings(target, &format!("{key}[{at}]"));
-            let targets: Result<Vec<_>, _> = targets.into_iter().enumerate().map(read).collect();
-            Ok(layer.route(model, targets?))
-        })
-    }
-
-    fn conditions_for(&self, head: &Parts, body: &[u8], request: &Summary) -> Vec<bool> {
-        let route = self.routes.get(request.model_to_route()).into_iter().flatten();
-        route.filter(|it| it.has_condition()).map(|it| it.takes(head, body, request)).collect()
-    }
-
-    /// The targets that `call` may go to, in order.
-    fn targets_for(&self, call: &Call) -> Vec<&Target> {
-        let request = call.summary();
-        let Some((route, body)) = self.routes.get(request.model_to_route()).zip(call.body()) else {
-            return Vec::new();
-        };
-        let most = if request.is_stateful { 1 } else { route.len() };
-        let willing = route.iter().filter(|target| target.takes(&call.head, body, request));
-        let mut targets: Vec<_> = willing.take(most).collect();
-        // The first target is where the earlier turns went, and no other host can read their
-        // reasoning.
-        if let Some(first) = targets.first().copied().filter(|_| request.is_sealed) {
-            targets.retain(|target| target.destination.has_host_of(&first.destination, &call.head));
+        let mut table = Table::default();
+        for (model, targets) in settings.0 {
+            let read =
+                |(at, target)| Target::from_settings(target, &format!("routes.{model:?}[{at}]"));
+            let targets: Vec<_> =
+                targets.into_iter().enumerate().map(read).collect::<Result<_, _>>()?;
+            table::check(&model, &targets)?;
+            table.set(model, targets);
         }
-        targets
+        table.check_limits()?;
+        Ok(Self { routes: Routes::new(table, DEFAULT_REFERENCES) })
+    }
+
+    /// Replaces all routes by those of `new`, as [`set_route`](Self::set_route) does one.
+    #[expect(dead_code, reason = "for a reload of the configuration")]
+    pub(crate) fn reload(&self, new: &Self) {
+        let new = new.routes.table.read().clone();
+        self.routes.change(None, |table| table.set_all(&new));
+    }
+
+    /// Completes when the route of `call` is no longer `route`, if the call has not been sent by then.
+    async fn until_replaced(&self, route: &Arc<Route>, call: &Call) {
+        let send = SendWatch::start(&call.state);
+        loop {
+            let changed = self.routes.on_change.notified();
+            let current = self.routes.route_for(call.summary());
+            if !send.is_sent() && current.is_none_or(|current| !Arc::ptr_eq(&current, route)) {
+                return;
+            }
+            changed.await;
+        }
     }
 }
 
@@ -123,64 +185,44 @@ impl_layer!(RouteLayer);
 
 impl Middleware for RouteLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
-        let targets = self.targets_for(call);
-        let mut best: Option<Answer<'_, E>> = None;
-        for (place, &target) in targets.iter().enumerate() {
-            let has_next = place + 1 < targets.len();
-            let Some(result) = Box::pin(ask(target, call, next, has_next)).await else { continue };
-            let answer = Answer { result, target, is_fallback: place > 0 };
-            if let Some(earlier) = best.take_if(|_| answer.cannot_unseal(call)) {
-                return earlier.deliver(call);
+        let Routes { accounts, hedges, .. } = &*self.routes;
+        while let Some(route) = self.routes.route_for(call.summary()) {
+            let began = Instant::now();
+            {
+                let replaced = pin!(self.until_replaced(&route, call));
+                let failover = Box::pin(Failover::new(&route, call, next, accounts, hedges).run());
+                match select(replaced, failover).await {
+                    Either::Right((Some(result), _)) => return result,
+                    Either::Right((None, _)) => break,
+                    Either::Left(_) => {}
+                }
             }
-            let Some(cause) = answer.reason_to_move_on(call) else { return answer.deliver(call) };
-            if !has_next || call.urgency.is_due_by(Instant::now()) {
-                return answer.or(best).deliver(call);
-            }
-            tracing::info!(from = &*target.name.text, cause, "trying the next target");
-            let from = telemetry::label(&target.name.text, true);
-            telemetry::FALLBACKS.add(&[("from", from), ("cause", cause)], 1);
-            // A response that is still open holds a connection and a slot.
-            if answer.result.as_ref().map_or(true, |reply| reply.as_whole().is_some()) {
-                best = Some(answer.or(best));
-            }
+            call.waited += began.elapsed();
         }
-        match best {
-            Some(answer) => answer.deliver(call),
-            None => next.call(call).await,
-        }
+        next.call(call).await
     }
 
     fn configure(&self, settings: &mut ChainSettings) {
-        if self.routes.0.values().flatten().any(Target::has_condition) {
-            let layer = self.clone();
-            settings.conditions.push(Arc::new(move |head, body, request| {
-                layer.conditions_for(head, body, request)
-            }));
-        }
+        settings.routes.push(self.routes.clone());
+    }
+
+    fn with_groups(&self) -> WithGroups {
+        WithGroups::Starts
     }
 }
 
-/// Sends `call` to `target`, unless its model cannot be changed.
-async fn ask<E: InnerError>(
-    target: &Target,
-    call: &Call,
-    next: &Next<E>,
-    has_next: bool,
-) -> Option<Result<Reply, E>> {
-    let (mut head, body, mask) =
-        target.destination.address(&call.head, call.body()?, call.summary())?;
-    head.extensions.remove::<PricedAs>();
-    if target.name.text != target.destination.model {
-        head.extensions.insert(PricedAs(target.name.text.clone()));
+impl Default for RouteLayer {
+    fn default() -> Self {
+        Self::new()
     }
-    let mut routed = call.derive(head, body);
-    routed.mask = mask.or(routed.mask);
-    if has_next {
-        routed.max_wait = call.max_wait.into_iter().chain([target.max_wait.get()]).min();
+}
+
+impl fmt::Debug for RouteLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let table = self.routes.table.read();
+        let targets =
+            |route: &Route| Vec::from_iter(route.entries.iter().map(|it| it.target.clone()));
+        let routes = table.routes.0.iter().map(|(model, route)| (model, targets(route)));
+        f.debug_tuple("RouteLayer").field(&std::collections::BTreeMap::from_iter(routes)).finish()
     }
-    let mut result = next.call(&mut routed).await;
-    if let (Ok(reply), true) = (&mut result, has_next) {
-        reply.hold_opening(OPENING_PATIENCE, OPENING_BYTES).await;
-    }
-    Some(result)
 }

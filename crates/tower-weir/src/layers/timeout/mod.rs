@@ -111,6 +111,8 @@ impl Middleware for TimeoutLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let own = self.settings.models.get(call.summary().model()).copied().unwrap_or_default();
         let response = own.response.unwrap_or(self.settings.response).get();
+        // The wire keeps a target's own timeout, which may be the longer one.
+        let response = response.max(call.terms.response_timeout.unwrap_or_default());
         let idle = own.idle.unwrap_or(self.settings.idle).get();
 
         let Ok(result) = tokio::time::timeout(response, next.call(call)).await else {

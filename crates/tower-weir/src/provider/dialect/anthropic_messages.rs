@@ -59,6 +59,10 @@ static TEXT_KEYS: [SearchKey; 4] = [
 /// The key of the count that a call for one gets.
 static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
 
+/// Thinking has a signature too, but that is not tied to an account.
+static REFERENCE_KEYS: [SearchKey; 2] =
+    [SearchKey::new(r#""container""#), SearchKey::new(r#""file_id""#)];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Messages {
     Create,
@@ -164,6 +168,10 @@ impl Dialect for Messages {
 
     fn impersonal_parameters(&self) -> &'static [&'static str] {
         &["beta"]
+    }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
     }
 }
 

@@ -59,6 +59,13 @@ static STOP_REASON_KEYS: [SearchKey; 2] =
 /// The key of the searches that a grounded answer rests on.
 static SEARCH_QUERIES: SearchKey = SearchKey::new(r#""webSearchQueries""#);
 
+/// A call in snake case finds its account by asking each in turn.
+static REFERENCE_KEYS: [SearchKey; 3] = [
+    SearchKey::new(r#""cachedContent""#),
+    SearchKey::new(r#""thoughtSignature""#),
+    SearchKey::new(r#""fileUri""#),
+];
+
 /// The methods of a model. They are addressed alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Gemini {
@@ -177,6 +184,10 @@ impl Dialect for Gemini {
 
     fn impersonal_parameters(&self) -> &'static [&'static str] {
         &["alt"]
+    }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
     }
 }
 

@@ -16,6 +16,7 @@ use crate::provider::interface::{
     PartKey, RequestFields, RequestKey, StopReason, ToolKind, Vocabularies, Vocabulary,
 };
 use crate::provider::json::{Object, SearchKey};
+use crate::provider::judgement::Problem;
 
 /// This API's row in the table.
 pub(super) const DIALECTS: &[&dyn Dialect] = &[&Chat];
@@ -41,6 +42,9 @@ pub(super) static STOP_REASON_KEYS: [SearchKey; 1] = [SearchKey::new(r#""finish_
 
 /// A model that declines to answer says so under this key, and stops as usual.
 static REFUSAL: SearchKey = SearchKey::new(r#""refusal""#);
+
+/// Only a request names a file, so its account is learned from the first that accepts it.
+static REFERENCE_KEYS: [SearchKey; 1] = [SearchKey::new(r#""file_id""#)];
 
 #[derive(Debug)]
 struct Chat;
@@ -77,6 +81,10 @@ impl Dialect for Chat {
     fn impersonal_headers(&self) -> &'static [&'static str] {
         &["openai-beta"]
     }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
+    }
 }
 
 /// True if the model has declined to answer.
@@ -111,6 +119,7 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "stream" => RequestKey::Stream,
         "max_tokens" | "max_completion_tokens" => RequestKey::OutputCap,
         "n" => RequestKey::Choices,
+        "prompt_cache_key" => RequestKey::CacheKey,
         "temperature" => RequestKey::Temperature,
         "prompt_cache_options" => RequestKey::Options,
         "tools" | "functions" => RequestKey::Tools,
@@ -309,12 +318,30 @@ const ERROR_CODES: &[ErrorCode] = &[
     ErrorCode::caller_error("*_not_found"),
     ErrorCode::caller_error("*_too_large"),
     ErrorCode::caller_error("content_filter"),
-    ErrorCode::caller_error("context_length_exceeded"),
+    ErrorCode::too_long("context_length_exceeded"),
     ErrorCode::outage("server_error"),
     ErrorCode::outage("server_is_overloaded"),
     ErrorCode::outage("internal_*"),
     ErrorCode::outage("service_unavailable*"),
     ErrorCode::outage("unavailable_error"),
+];
+
+/// Few providers have a code for a prompt that is longer than the model's context, and each has
+/// words of its own. Every API's errors are read with this vocabulary, so all are listed here.
+const TOO_LONG_MESSAGES: &[&str] = &[
+    // OpenAI's chat, vLLM, DeepSeek, Mistral and OpenRouter.
+    "maximum context length",
+    // OpenAI's Responses.
+    "exceeds the context window",
+    // Anthropic, on any cloud.
+    "prompt is too long",
+    "exceed context limit",
+    // Gemini.
+    "exceeds the maximum number of tokens",
+    // Bedrock.
+    "Input is too long",
+    // llama.cpp.
+    "exceeds the available context size",
 ];
 
 fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut ErrorFindings<'a>) {
@@ -326,6 +353,9 @@ fn read_error<'a>(error: &Object<'a>, context: &ErrorContext, findings: &mut Err
     // Only the message tells these from a throttle that a short wait will end.
     findings.is_too_large |= message.contains("Request too large");
     findings.is_quota_spent |= message.contains("free-models-per-day");
+    if TOO_LONG_MESSAGES.iter().any(|words| message.contains(words)) {
+        findings.problem = findings.problem.max(Some(Problem::PromptTooLong));
+    }
     findings.wait = findings.wait.or_else(|| openrouter_reset(error, context.date));
 }
 

@@ -31,6 +31,18 @@ static COMPACTED_KEYS: [SearchKey; 1] = [SearchKey::new(r#""encrypted_content""#
 /// The key of the count that a call for one gets.
 static COUNT_KEYS: [SearchKey; 1] = [SearchKey::new(r#""input_tokens""#)];
 
+/// A response and each of its items have an `id`, by which later requests can refer to them.
+static REFERENCE_KEYS: [SearchKey; 8] = [
+    SearchKey::new(r#""previous_response_id""#),
+    SearchKey::new(r#""conversation""#),
+    SearchKey::new(r#""container""#),
+    SearchKey::new(r#""container_id""#),
+    SearchKey::new(r#""encrypted_content""#),
+    SearchKey::new(r#""file_id""#),
+    SearchKey::new(r#""vector_store_ids""#),
+    SearchKey::new(r#""id""#),
+];
+
 #[derive(Debug)]
 struct Responses;
 
@@ -68,6 +80,10 @@ impl Dialect for Responses {
     fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
         findings.is_withheld |= openai_chat::has_refusal(event);
         read_tool_calls(event.bytes(), findings);
+    }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
     }
 }
 
@@ -123,6 +139,10 @@ impl Dialect for Compact {
     fn other_output_keys(&self) -> &'static [SearchKey] {
         &COMPACTED_KEYS
     }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
+    }
 }
 
 #[derive(Debug)]
@@ -144,6 +164,10 @@ impl Dialect for CountTokens {
     /// No other API has such a path.
     fn owns(&self, _fields: &RequestFields<'_>) -> bool {
         true
+    }
+
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &REFERENCE_KEYS
     }
 }
 

@@ -186,6 +186,12 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
         &[]
     }
 
+    /// The keys under which requests and responses name things that only one account knows, such as
+    /// a stored response or a file. Those that say most about a request come first.
+    fn reference_keys(&self) -> &'static [SearchKey] {
+        &[]
+    }
+
     /// Reads what an event means in this API alone, after the vocabularies have read it.
     fn read_event<'a>(&self, _event: &Event<'a>, _findings: &mut Findings<'a>) {}
 

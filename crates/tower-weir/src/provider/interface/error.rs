@@ -32,6 +32,11 @@ impl ErrorCode {
         Self { code, problem: Problem::BadRequest }
     }
 
+    /// A code for a prompt that is longer than the model's context.
+    pub(crate) const fn too_long(code: &'static str) -> Self {
+        Self { code, problem: Problem::PromptTooLong }
+    }
+
     /// A code for a key that is missing, wrong or expired.
     pub(crate) const fn bad_credential(code: &'static str) -> Self {
         Self { code, problem: Problem::BadCredential }

@@ -25,6 +25,8 @@ pub(crate) enum RequestKey {
     Tools,
     /// The schema of the answer, whose JSON is input too.
     Schema,
+    /// The caller's name for the calls that share a prefix, which the provider caches together.
+    CacheKey,
     /// The name of input that the provider keeps.
     StoredInput,
     /// Something at the provider that the call reads and may change.

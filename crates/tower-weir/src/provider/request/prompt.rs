@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::prefixes::PrefixScan;
 use crate::provider::interface::{PartKey, Prompt, Vocabularies};
 use crate::provider::json::{Field, Key, is_key_of_string};
 use crate::provider::text;
@@ -38,18 +39,27 @@ pub(super) struct Context<'a> {
 /// Adds one JSON value, and all that is within it, to the size of a prompt.
 pub(super) struct Weigher<'a> {
     prompt: &'a mut Prompt,
+    prefixes: Option<&'a mut PrefixScan>,
     context: &'a Context<'a>,
+    /// The value stands at the top level of the request.
+    is_outermost: bool,
     /// The meaning of the key that the value stands under.
     under: PartKey,
 }
 
 impl<'a> Weigher<'a> {
-    pub(super) fn new(prompt: &'a mut Prompt, context: &'a Context<'a>) -> Self {
-        Self { prompt, context, under: PartKey::Content }
+    pub(super) fn new(
+        prompt: &'a mut Prompt,
+        mut prefixes: Option<&'a mut PrefixScan>,
+        context: &'a Context<'a>,
+    ) -> Self {
+        prefixes.iter_mut().for_each(|prefixes| prefixes.begin_section());
+        Self { prompt, prefixes, context, is_outermost: true, under: PartKey::Content }
     }
 
     fn nested(&mut self, under: PartKey) -> Weigher<'_> {
-        Weigher { prompt: self.prompt, context: self.context, under }
+        let prefixes = self.prefixes.as_deref_mut();
+        Weigher { prompt: self.prompt, prefixes, context: self.context, is_outermost: false, under }
     }
 
     fn meaning_of(&self, key: &str) -> PartKey {
@@ -75,10 +85,18 @@ impl<'a> Weigher<'a> {
 
     fn string(&mut self, string: &str, weight: impl FnOnce() -> u64) {
         if (self.under == PartKey::Data && is_base64(string)) || is_data_url(string) {
-            self.prompt.media += MEDIA_TOKENS;
+            self.add_media(string, 1);
         } else {
-            self.prompt.text += weight();
+            let weight = weight();
+            self.prompt.text += weight;
+            self.prefixes.iter_mut().for_each(|prefixes| prefixes.add(string, weight));
         }
+    }
+
+    fn add_media(&mut self, json: &str, count: u64) {
+        self.prompt.media += count * MEDIA_TOKENS;
+        let weight = text::weight_of_tokens(count * MEDIA_TOKENS);
+        self.prefixes.iter_mut().for_each(|prefixes| prefixes.add(json, weight));
     }
 
     /// One piece of media, or a list of them.
@@ -87,7 +105,7 @@ impl<'a> Weigher<'a> {
         let is_stored = meaning == PartKey::StoredMedia
             || (meaning == PartKey::MediaOrStored && media.is_object());
         self.prompt.has_reference |= count > 0 && is_stored;
-        self.prompt.media += count as u64 * MEDIA_TOKENS;
+        self.add_media(media.raw(), count as u64);
     }
 
     /// The type of a part, which the model is not shown.
@@ -147,6 +165,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
         while let Some(Key(key)) = map.next_key()? {
             match self.meaning_of(&key) {
                 PartKey::Role => {
+                    self.prefixes.iter_mut().for_each(|prefixes| prefixes.note_role());
                     self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS);
                     map.next_value::<IgnoredAny>()?;
                 }
@@ -155,8 +174,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                     self.media(meaning, map.next_value()?);
                 }
                 PartKey::Url if self.under == PartKey::Source => {
-                    self.prompt.media += MEDIA_TOKENS;
-                    map.next_value::<IgnoredAny>()?;
+                    self.add_media(map.next_value::<Field<'_>>()?.raw(), 1);
                 }
                 PartKey::Sealed => {
                     self.prompt.has_sealed_part |= map.next_value::<Field<'_>>()?.has_substance();
@@ -173,7 +191,9 @@ impl<'de> Visitor<'de> for Weigher<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(self.nested(PartKey::Content))?.is_some() {}
+        while items.next_element_seed(self.nested(PartKey::Content))?.is_some() {
+            self.prefixes.iter_mut().for_each(|prefixes| prefixes.end_item(self.is_outermost));
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 
+use super::prefixes::PrefixScan;
 use super::prompt::{Context, Tokenizer, Weigher};
 use super::tools::note_tools;
 use crate::provider::dialect::Format;
@@ -14,22 +15,34 @@ use crate::provider::interface::{Dialect, RequestFields, RequestKey, ToolKind};
 use crate::provider::json::{Field, Key, Object, without_bom};
 use crate::provider::text;
 
+/// What a scan is to do beside the usual.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ScanOptions<'a> {
+    /// Counts tokens, in place of the estimate.
+    pub(crate) tokenizer: Option<&'a Tokenizer>,
+    /// Fingerprints of the prompt's prefixes are needed.
+    pub(crate) wants_prefixes: bool,
+}
+
 /// The fields of `body`, or nothing unless it is a JSON object.
 pub(super) fn scan<'a>(
     body: &'a [u8],
     format: &Format,
     tokenizer: Option<&Tokenizer>,
+    prefixes: Option<&mut PrefixScan>,
 ) -> Option<RequestFields<'a>> {
     let json = str::from_utf8(without_bom(body)).ok()?;
     let context = Context { json, tokenizer, vocabularies: format.vocabularies() };
     let mut reader = serde_json::Deserializer::from_str(json);
-    let fields = reader.deserialize_map(Scan { context, dialect: format.dialect() }).ok()?;
+    let fields =
+        reader.deserialize_map(Scan { context, dialect: format.dialect(), prefixes }).ok()?;
     reader.end().ok().map(|()| fields)
 }
 
 struct Scan<'a> {
     context: Context<'a>,
     dialect: &'a dyn Dialect,
+    prefixes: Option<&'a mut PrefixScan>,
 }
 
 impl<'de> Visitor<'de> for Scan<'_> {
@@ -39,7 +52,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
         f.write_str("a request")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields = RequestFields::default();
         let vocabularies = self.context.vocabularies;
         while let Some(Key(key)) = map.next_key()? {
@@ -47,7 +60,8 @@ impl<'de> Visitor<'de> for Scan<'_> {
             if meaning == Some(RequestKey::Prompt) {
                 fields.has_prompt = true;
                 self.dialect.note_prompt_key(&key, &mut fields);
-                Weigher::new(&mut fields.prompt, &self.context).value_of(&key, &mut map)?;
+                Weigher::new(&mut fields.prompt, self.prefixes.as_deref_mut(), &self.context)
+                    .value_of(&key, &mut map)?;
             } else {
                 let value = map.next_value()?;
                 self.note(meaning, value, &mut fields);
@@ -65,7 +79,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
 impl Scan<'_> {
     /// Notes the value of a key that is no part of the prompt.
     fn note<'de>(
-        &self,
+        &mut self,
         meaning: Option<RequestKey>,
         value: Field<'de>,
         fields: &mut RequestFields<'de>,
@@ -78,10 +92,15 @@ impl Scan<'_> {
             Some(RequestKey::Temperature) => fields.temperature = value.number(),
             Some(RequestKey::Options) => self.note_options(value, fields),
             Some(RequestKey::Tools) => {
-                fields.prompt.text += text::weight(value.raw().as_bytes());
+                self.weigh_definitions(value, fields);
                 note_tools(value, self.context.vocabularies, fields);
             }
-            Some(RequestKey::Schema) => fields.prompt.text += text::weight(value.raw().as_bytes()),
+            Some(RequestKey::Schema) => self.weigh_definitions(value, fields),
+            Some(RequestKey::CacheKey) => {
+                if let (Some(prefixes), Some(key)) = (&mut self.prefixes, value.text()) {
+                    prefixes.note_cache_key(&key);
+                }
+            }
             Some(RequestKey::StoredInput) if value.is_set() => fields.note_stored_input(),
             Some(RequestKey::State) if value.is_set() => {
                 fields.is_stateful |= value.raw() != "[]";
@@ -93,6 +112,15 @@ impl Scan<'_> {
             }
             Some(RequestKey::StoredInput | RequestKey::State | RequestKey::Search) => {}
             Some(RequestKey::Prompt) | None => {}
+        }
+    }
+
+    /// Adds tools or a schema, whose JSON the model is shown.
+    fn weigh_definitions(&mut self, value: Field<'_>, fields: &mut RequestFields<'_>) {
+        let weight = text::weight(value.raw().as_bytes());
+        fields.prompt.text += weight;
+        if let Some(prefixes) = &mut self.prefixes {
+            prefixes.add_definitions(value.raw(), weight);
         }
     }
 

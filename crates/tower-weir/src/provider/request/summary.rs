@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use http::request::Parts;
+use http::{Method, Uri};
 
-use super::prompt::Tokenizer;
-use super::scan::scan;
+use super::prefixes::{PrefixScan, Prefixes};
+use super::scan::{ScanOptions, scan};
 use crate::provider::dialect::Format;
 use crate::provider::interface::{Overrides, RequestFields};
 use crate::provider::json::bounded;
@@ -50,12 +50,14 @@ pub(crate) struct Summary {
     /// The provider goes on with it after its response has ended.
     pub(crate) is_background: bool,
     /// It refers to something that this host keeps, such as a file or an earlier response.
-    has_stored_input: bool,
+    pub(crate) has_stored_input: bool,
     /// It replays reasoning that only the host which made it can read.
     pub(crate) is_sealed: bool,
     /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
     pub(crate) is_perishable: bool,
     pub(crate) is_deterministic: bool,
+    /// Set if the scan was asked for them.
+    pub(crate) prefixes: Option<Arc<Prefixes>>,
 }
 
 /// The call whose tokens a request counts. Routes go by this, and quotas and budgets do not.
@@ -71,13 +73,15 @@ impl Summary {
         head: &Parts,
         body: Option<&[u8]>,
         format: Format,
-        tokenizer: Option<&Tokenizer>,
+        options: ScanOptions<'_>,
     ) -> Self {
         let dialect = format.dialect();
         let readable = body.filter(|_| format.is_understood());
         let path = head.uri.path();
         let in_path = dialect.model_in_path(path).map(|range| dialect.model_name(&path[range]));
-        let fields = readable.and_then(|body| scan(body, &format, tokenizer));
+        let mut prefixes = options.wants_prefixes.then(PrefixScan::default);
+        let fields =
+            readable.and_then(|body| scan(body, &format, options.tokenizer, prefixes.as_mut()));
         let fields = fields.map(|it| RequestFields { has_model_in_path: in_path.is_some(), ..it });
         let fields = fields.filter(|fields| dialect.owns(fields));
         let overrides = readable.map(|body| dialect.overrides(head, body));
@@ -86,6 +90,7 @@ impl Summary {
         let is_mistaken = format.is_understood() && !is_borne_out;
 
         let mut summary = Self::unread(head, if is_mistaken { Format::UNKNOWN } else { format });
+        summary.prefixes = prefixes.map(|prefixes| Arc::new(prefixes.finish()));
         if let Some(fields) = &fields {
             summary.fill(in_path.or_else(|| fields.model.text()).as_deref(), fields);
         }
@@ -96,6 +101,24 @@ impl Summary {
             summary.state(stated);
         }
         summary
+    }
+
+    /// The summary of the same request for another model, and at the host of `uri` if one is given.
+    pub(crate) fn redirected(
+        &self,
+        uri: Option<&Uri>,
+        model: &str,
+        priced_as: Option<Arc<str>>,
+    ) -> Self {
+        let mut new = Self { priced_as, ..self.clone() };
+        if let Some(authority) = uri.and_then(Uri::authority) {
+            new.route = route_to(authority.as_str());
+            new.host_len = new.route.len();
+        }
+        if self.model().is_some() {
+            new.set_model(model);
+        }
+        new
     }
 
     /// The request's host in lower case, with its port if it names one.
@@ -130,11 +153,7 @@ impl Summary {
     fn unread(head: &Parts, format: Format) -> Self {
         let in_uri = head.uri.authority().map(|authority| authority.as_str());
         let host = in_uri.or_else(|| head.headers.get(http::header::HOST)?.to_str().ok());
-        // What stands before an `@` is a credential.
-        let host = bounded(host.unwrap_or_default().rsplit('@').next().unwrap_or_default());
-        let mut route = String::with_capacity(host.len() + USUAL_MODEL_LEN);
-        route.push_str(host.strip_suffix(":443").unwrap_or(host));
-        route.make_ascii_lowercase();
+        let route = route_to(host.unwrap_or_default());
         let is_safe = matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS);
         Self {
             is_stateful: !(is_safe || format.is_understood()),
@@ -154,6 +173,7 @@ impl Summary {
             is_sealed: false,
             is_perishable: false,
             is_deterministic: false,
+            prefixes: None,
         }
     }
 
@@ -208,4 +228,14 @@ impl Summary {
         self.stated_output = Some(tokens.output);
         self.is_all_text = false;
     }
+}
+
+/// The first part of a summary's `route`, with room for the model.
+fn route_to(authority: &str) -> String {
+    // What stands before an `@` is a credential.
+    let host = bounded(authority.rsplit('@').next().unwrap_or_default());
+    let mut route = String::with_capacity(host.len() + USUAL_MODEL_LEN);
+    route.push_str(host.strip_suffix(":443").unwrap_or(host));
+    route.make_ascii_lowercase();
+    route
 }

@@ -80,7 +80,9 @@ pub(super) fn judge(
             Some(Problem::Throttle) if status == Some(StatusCode::PAYLOAD_TOO_LARGE) => {
                 Problem::LargerThanQuota
             }
-            Some(problem @ (Problem::BadCredential | Problem::Unexplained)) => problem,
+            Some(
+                problem @ (Problem::BadCredential | Problem::PromptTooLong | Problem::Unexplained),
+            ) => problem,
             _ => Problem::BadRequest,
         },
         by_status => by_status.or(by_code).unwrap_or(Problem::Unexplained),

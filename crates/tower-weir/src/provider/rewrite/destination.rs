@@ -3,30 +3,25 @@
 //! The URL and the body are rewritten at once. The headers are rewritten by a [`Mask`], which is
 //! applied only when the request is sent, so that the layers in between still see who is calling.
 
-use std::fmt;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use http::header::AUTHORIZATION;
+use http::Uri;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::key::KeySource;
+use super::mask::Mask;
 use super::url::{self, BaseUrl};
-use crate::provider::dialect::table;
-use crate::provider::interface::{KeyHeader, NewPath};
+use crate::provider::interface::NewPath;
 use crate::provider::request::Summary;
 use crate::provider::sigv4;
-
-/// The standard request headers that say what is asked, and nothing of who asks. The dialects name
-/// more. Any other header may be a credential that we do not know.
-const IMPERSONAL: &[&str] = &["accept", "content-length", "content-type", "user-agent"];
 
 /// A model, and where to find it if not at the request's own host and account.
 #[derive(Clone, Debug)]
 pub(crate) struct Destination {
     pub(crate) model: Arc<str>,
     pub(crate) base_url: Option<BaseUrl>,
-    pub(crate) api_key: Option<ApiKey>,
+    pub(crate) api_key: Option<KeySource>,
 }
 
 impl Destination {
@@ -48,6 +43,45 @@ impl Destination {
         self.api_key.is_some() || self.is_abroad(head)
     }
 
+    /// True if this and `other` are known to be one account.
+    pub(crate) fn has_account_of(&self, other: &Self) -> bool {
+        let has_same_key = match (&self.api_key, &other.api_key) {
+            (Some(own), Some(other)) => own.is_same_as(other),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        has_same_key && self.host() == other.host()
+    }
+
+    /// The host and port of its base URL, if it has one.
+    pub(crate) fn host(&self) -> Option<String> {
+        self.base_url.as_ref().map(BaseUrl::host)
+    }
+
+    /// The summary that the request would have here, without the work of rewriting it. `None` if it
+    /// cannot be changed to suit.
+    pub(crate) fn summary_of(
+        &self,
+        head: &Parts,
+        request: &Summary,
+        priced_as: Option<Arc<str>>,
+    ) -> Option<Summary> {
+        let model = request.format.dialect().bare_model(&self.model);
+        let uri = self.uri_for(head, request)?;
+        Some(request.redirected(self.base_url.as_ref().map(|_| &uri), model, priced_as))
+    }
+
+    fn uri_for(&self, head: &Parts, request: &Summary) -> Option<Uri> {
+        let (is_anonymous, base_url) = (self.is_anonymous(head), self.base_url.as_ref());
+        let model = request.format.dialect().bare_model(&self.model);
+        if !is_anonymous && sigv4::is_signed(head) {
+            let is_same = request.model_to_route() == Some(model)
+                && base_url.is_none_or(|it| it.is_prefix_of(&head.uri));
+            return is_same.then(|| head.uri.clone()).or_else(|| SIGNED.pass_over());
+        }
+        url::rewrite(&head.uri, request, model, base_url, is_anonymous)
+            .or_else(|| NO_PATH.pass_over())
+    }
+
     /// The request as it is to be sent here, or `None` if it cannot be changed to suit.
     pub(crate) fn address(
         &self,
@@ -56,24 +90,14 @@ impl Destination {
         request: &Summary,
     ) -> Option<(Parts, Bytes, Option<Mask>)> {
         let dialect = request.format.dialect();
-        let is_anonymous = self.is_anonymous(head);
         let model = dialect.bare_model(&self.model);
-        let is_same_model = request.model_to_route() == Some(model);
         let mut new = head.clone();
-        if !is_anonymous && sigv4::is_signed(head) {
-            let is_same_path = self.base_url.as_ref().is_none_or(|it| it.is_prefix_of(&head.uri));
-            let unchanged = (is_same_model && is_same_path).then(|| (new, body.clone(), None));
-            return unchanged.or_else(|| SIGNED.pass_over());
-        }
-
-        let uri = url::rewrite(&head.uri, request, model, self.base_url.as_ref(), is_anonymous);
-        new.uri = uri.or_else(|| NO_PATH.pass_over())?;
-        let credential = self
-            .api_key
-            .as_ref()
-            .map(|key| key.credential(dialect.key_header(&new.uri, &head.headers)));
-        let mask = is_anonymous.then(|| Mask(credential.map(Arc::new)));
-        if self.base_url.is_none() && is_same_model {
+        new.uri = self.uri_for(head, request)?;
+        let mask = self
+            .is_anonymous(head)
+            .then(|| Mask::new(self.api_key.as_ref(), dialect.key_header(&new.uri, &head.headers)));
+        let is_same = self.base_url.is_none() && request.model_to_route() == Some(model);
+        if is_same || (mask.is_none() && sigv4::is_signed(head)) {
             return Some((new, body.clone(), mask));
         }
         let (path, old_path) = (new.uri.path(), head.uri.path());
@@ -105,75 +129,5 @@ impl Reason {
     fn pass_over<T>(&self) -> Option<T> {
         self.warning.call_once(|| tracing::warn!("a target is passed over, since {}", self.text));
         None
-    }
-}
-
-/// Hides who a request is from, and gives it this credential instead.
-#[derive(Clone)]
-pub(crate) struct Mask(Option<Arc<Credential>>);
-
-/// A header with a key in it.
-struct Credential {
-    name: HeaderName,
-    value: HeaderValue,
-}
-
-impl Mask {
-    /// Removes every header that may tell who is calling, and adds the new credential.
-    pub(crate) fn apply(&self, headers: &mut HeaderMap) {
-        let kept = headers.iter().filter(|(name, _)| is_impersonal(name.as_str()));
-        let added = self.0.as_deref().map(|credential| (&credential.name, &credential.value));
-        *headers = kept.chain(added).map(|(name, value)| (name.clone(), value.clone())).collect();
-    }
-
-    pub(crate) fn credential(&self) -> Option<&[u8]> {
-        self.0.as_deref().map(|credential| credential.value.as_bytes())
-    }
-}
-
-fn is_impersonal(header: &str) -> bool {
-    IMPERSONAL.contains(&header)
-        || table::dialects().any(|dialect| dialect.impersonal_headers().contains(&header))
-}
-
-/// A key, ready in both forms that providers take, and marked so that it is never logged.
-#[derive(Clone)]
-pub(crate) struct ApiKey {
-    bare: HeaderValue,
-    bearer: HeaderValue,
-}
-
-impl ApiKey {
-    /// A key that was read from a file often has a line ending, which is no part of it.
-    pub(crate) fn parse(key: &str) -> Option<Self> {
-        let key = Some(key.trim_start_matches('\u{feff}').trim()).filter(|key| !key.is_empty())?;
-        let secret = |text: &str| {
-            let mut value = HeaderValue::from_str(text).ok()?;
-            value.set_sensitive(true);
-            Some(value)
-        };
-        Some(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
-    }
-
-    /// Google's access tokens begin in the first way, and the JSON Web Tokens that service accounts
-    /// sign for themselves in the second. No API key does.
-    fn is_token(&self) -> bool {
-        [&b"ya29."[..], b"eyJ"].iter().any(|start| self.bare.as_bytes().starts_with(start))
-    }
-
-    fn credential(&self, header: KeyHeader) -> Credential {
-        match header {
-            KeyHeader::Bearer => Credential { name: AUTHORIZATION, value: self.bearer.clone() },
-            KeyHeader::BareUnlessToken(_) if self.is_token() => self.credential(KeyHeader::Bearer),
-            KeyHeader::Bare(name) | KeyHeader::BareUnlessToken(name) => {
-                Credential { name: HeaderName::from_static(name), value: self.bare.clone() }
-            }
-        }
-    }
-}
-
-impl fmt::Debug for ApiKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ApiKey").finish_non_exhaustive()
     }
 }

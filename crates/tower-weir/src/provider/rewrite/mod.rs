@@ -5,8 +5,12 @@
 
 mod destination;
 mod inputs;
+mod key;
+mod mask;
 mod url;
 
-pub(crate) use destination::{ApiKey, Destination, Mask};
+pub(crate) use destination::Destination;
 pub(crate) use inputs::Inputs;
+pub(crate) use key::{ApiKey, Credential, KeySource};
+pub(crate) use mask::Mask;
 pub(crate) use url::BaseUrl;

@@ -36,6 +36,14 @@ impl BaseUrl {
         is_valid.then_some(Self(uri))
     }
 
+    /// Its host in lower case, with its port if it names one.
+    pub(super) fn host(&self) -> String {
+        self.0
+            .authority()
+            .map(|authority| authority.as_str().to_ascii_lowercase())
+            .unwrap_or_default()
+    }
+
     /// True if `uri` has this scheme, host and port.
     pub(super) fn is_origin_of(&self, uri: &Uri) -> bool {
         let port = |uri: &Uri| {

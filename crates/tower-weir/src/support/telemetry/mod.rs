@@ -30,6 +30,8 @@ metrics! {
     REFUSALS: Counter = "weir_refusals_total", "Responses that a layer made itself.";
     RETRIES: Counter = "weir_retries_total", "Attempts after the first.";
     FALLBACKS: Counter = "weir_fallbacks_total", "Calls that moved on from a route's target.";
+    MEMBER_ATTEMPTS: Counter = "weir_member_attempts_total", "Attempts at a group's members.";
+    HEDGES: Counter = "weir_hedges_total", "Attempts made beside a slow one.";
     BATCHED: Counter = "weir_batched_calls_total", "Calls that a merged call answered.";
     THROTTLED: Counter = "weir_throttled_total", "Attempts that the provider throttled.";
     QUEUE_WAIT: Histogram = "weir_queue_wait_seconds", "Time that an attempt waited for quota.";

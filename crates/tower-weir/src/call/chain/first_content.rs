@@ -1,0 +1,60 @@
+//! A target's `response_timeout`: the limit on an attempt's wait for its first content.
+//!
+//! The wire keeps it, so that it starts only when the request is sent, and so that the layers above
+//! see a timeout like any other, whichever of them there are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::time::Instant;
+
+use crate::call::handoff::Handoff;
+use crate::call::reply::{OPENING_BYTES, Refusal, RefusalKind, Reply};
+use crate::support::clock::before;
+
+/// `None` for an attempt that has no such limit.
+pub(super) struct FirstContent(Option<Box<Limit>>);
+
+struct Limit {
+    timeout: Duration,
+    due: Instant,
+    handoff: Arc<Handoff>,
+}
+
+impl FirstContent {
+    pub(super) fn within(timeout: Option<Duration>, handoff: &Arc<Handoff>) -> Self {
+        Self(timeout.map(|timeout| {
+            Box::new(Limit { timeout, due: Instant::now() + timeout, handoff: handoff.clone() })
+        }))
+    }
+
+    /// When the time is up. A chain below a foreign layer keeps the limit itself, for each attempt.
+    fn due(&self) -> Option<Instant> {
+        self.0.as_ref().filter(|limit| limit.handoff.is_sent()).map(|limit| limit.due)
+    }
+
+    /// Waits for the head of the response. `None` if it does not come in time.
+    pub(super) async fn response<F: Future + Unpin>(&self, mut sending: F) -> Option<F::Output> {
+        loop {
+            let response = before(self.due(), &mut sending).await;
+            if response.is_some() || self.due().is_some() {
+                return response;
+            }
+        }
+    }
+
+    /// Holds the opening of `reply` until it has content or fails. Returns false if the time is up.
+    pub(super) async fn comes_in(&self, reply: &mut Reply) -> bool {
+        let Some(due) = self.due() else { return true };
+        Box::pin(reply.hold_opening(due - Instant::now(), OPENING_BYTES)).await;
+        Instant::now() < due || !reply.is_opening()
+    }
+
+    pub(super) fn refusal(&self) -> Refusal {
+        let timeout =
+            format_duration(self.0.as_ref().map(|limit| limit.timeout).unwrap_or_default());
+        let message = format!("no content within the target's response_timeout of {timeout}");
+        Refusal::new(RefusalKind::Timeout, message)
+    }
+}

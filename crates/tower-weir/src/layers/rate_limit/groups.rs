@@ -1,0 +1,46 @@
+//! The queues of the groups that have calls right now.
+//!
+//! A group's calls share one queue. A call that can use only some members, such as a retry or one
+//! that continues a stored response, would hold up those behind it while other members have room.
+//! So there is a queue for each set of members, and the lanes serve them all in one order (`line`).
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::common::Common;
+use super::group::{GroupDemand, GroupQueue};
+
+/// The addresses of some lanes. A queue's calls keep those alive for as long as it is in use.
+type LaneSet = Vec<usize>;
+
+/// A queue lasts only while a call holds on to it, which bounds their number.
+#[derive(Default)]
+pub(super) struct GroupQueues(Mutex<HashMap<LaneSet, Weak<GroupQueue>>>);
+
+impl GroupQueues {
+    pub(super) fn queue_for(&self, need: &GroupDemand, common: &Arc<Common>) -> Arc<GroupQueue> {
+        let candidates = &need.group.candidates;
+        let attempts = |&index: &usize| candidates.attempts_at(index);
+        let left = candidates.left();
+        let fewest = left.iter().map(attempts).min();
+        let wanted = left.iter().filter(|index| Some(attempts(index)) == fewest);
+        let lanes = wanted.map(|&index| Arc::as_ptr(&need.lanes[index].lane).addr()).collect();
+
+        let mut queues = self.0.lock();
+        if queues.len() == queues.capacity() {
+            queues.retain(|_, queue| queue.strong_count() > 0);
+        }
+        let entry = queues.entry(lanes).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            let queue = Arc::new(GroupQueue::new(&candidates.group, common.clone()));
+            *entry = Arc::downgrade(&queue);
+            queue
+        })
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<GroupQueue>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+}
