@@ -13,6 +13,7 @@ mod config;
 mod contracts;
 mod custom_layers;
 mod extremes;
+mod faults;
 mod fleet;
 mod identity;
 mod meter;

@@ -1,10 +1,11 @@
-//! The pooled client, with no layer above it.
+//! The pooled client.
 
 mod health;
 mod limits;
 mod pool;
 mod proxy;
 mod tls;
+mod under_layers;
 
 use futures_util::future::join_all;
 use http::{Response, StatusCode, Version};

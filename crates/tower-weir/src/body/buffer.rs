@@ -1,31 +1,53 @@
 //! Reading a body ahead, within a bound, without losing any of it.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 
 use super::boxed::{Body, Polled};
 use super::error::BodyError;
+use super::reading::ReadingBound;
+
+/// Why a body was not brought into memory.
+pub(crate) enum BufferError {
+    /// The body itself failed.
+    Unreadable,
+    /// It had to make room for other uploads.
+    Evicted,
+}
 
 impl Body {
     /// Brings the body into memory, unless it has trailers or more than `limit` bytes: such a
     /// body comes back as a stream that still has all of its frames.
-    pub(crate) async fn buffer(mut self, limit: usize) -> Result<Self, BodyError> {
-        if self.in_memory().is_some() || self.size_hint().lower() > limit as u64 {
+    pub(crate) async fn buffer(
+        mut self,
+        limit: usize,
+        bound: &ReadingBound,
+    ) -> Result<Self, BufferError> {
+        let size = self.size_hint();
+        if self.in_memory().is_some() || size.lower() > limit as u64 {
             return Ok(self);
         }
+        let most_room = size.upper().map_or(limit, |upper| upper.min(limit as u64) as usize);
+        let mut reading = bound.begin();
         let mut data = Joined::default();
         let mut trailers = None;
         while data.len() <= limit && trailers.is_none() {
-            match self.frame().await.transpose()?.map(Frame::into_data) {
-                Some(Ok(more)) => data.push_within(more, limit),
+            let frame = match select(pin!(reading.evicted()), self.frame()).await {
+                Either::Left(_) => return Err(BufferError::Evicted),
+                Either::Right((frame, _)) => frame.transpose(),
+            };
+            match frame.map_err(|_| BufferError::Unreadable)?.map(Frame::into_data) {
+                Some(Ok(more)) => data.push_within(more, most_room),
                 Some(Err(frame)) => trailers = Some(frame),
                 None => return Ok(data.into_bytes().into()),
             }
+            reading.grow_to(data.memory());
         }
         let read = [Frame::data(data.into_bytes())].into_iter().chain(trailers);
         Ok(Self::stream(Resumed { read: read.collect(), rest: self }))
@@ -61,6 +83,11 @@ impl Joined {
 
     pub(crate) fn len(&self) -> usize {
         self.as_slice().len()
+    }
+
+    /// Its length and its spare room.
+    fn memory(&self) -> usize {
+        self.len().max(self.many.capacity())
     }
 
     pub(crate) fn as_slice(&self) -> &[u8] {

@@ -31,6 +31,7 @@ mod scoped;
 mod settings;
 mod state;
 mod terms;
+mod upload;
 mod urgency;
 
 pub(crate) use caller::CallerId;

@@ -19,8 +19,9 @@ use super::settings::ChainSettings;
 use super::state::CallState;
 use super::terms::Terms;
 use super::urgency::Urgency;
-use crate::body::{Body, BodyError};
-use crate::provider::{Format, Mask, PricedAs, ScanOptions, Summary, headers};
+use crate::body::{Body, BufferError};
+use crate::provider::{Fault, Format, Mask, PricedAs, ScanOptions, Summary, headers};
+use crate::support::delay::Delays;
 use crate::support::store::Identity;
 
 /// A request, with what has been read from it and what the layers above ask of those below.
@@ -50,6 +51,10 @@ pub(crate) struct Call {
     pub(crate) mask: Option<Mask>,
     pub(crate) recorder: Option<Recorder>,
     pub(crate) payer: Option<Arc<dyn Payer>>,
+    /// Whose fault it was, if the last attempt ended in an error of the inner service.
+    pub(crate) error_fault: Fault,
+    /// Set once a layer has asked to know of them.
+    pub(super) delays: Option<Arc<Delays>>,
 
     /// The format that the head suggests. The summary, which has seen the body, has the last word.
     format: Format,
@@ -98,6 +103,8 @@ impl Call {
             mask: None,
             recorder: None,
             payer: above.and_then(|above| above.payer.clone()),
+            error_fault: Fault::OUTAGE,
+            delays: head.extensions.remove(),
             format: Format::of(&head, &settings.inspection().apis),
             summary: OnceLock::new(),
             identity: OnceLock::new(),
@@ -132,9 +139,10 @@ impl Call {
         is("application/json", ';') || (self.format.is_understood() && !is("multipart", '/'))
     }
 
-    pub(super) async fn buffer(&mut self) -> Result<(), BodyError> {
+    pub(super) async fn buffer(&mut self) -> Result<(), BufferError> {
         let limit = self.settings.inspection().body_limit();
-        self.body = std::mem::take(&mut self.body).buffer(limit).await?;
+        let bound = self.settings.reading_bound();
+        self.body = std::mem::take(&mut self.body).buffer(limit, bound).await?;
         Ok(())
     }
 
@@ -163,7 +171,15 @@ impl Call {
             settings: self.settings.clone(),
             handoff: Arc::downgrade(&handoff),
         });
+        if let Some(delays) = &self.delays {
+            head.extensions.insert(delays.clone());
+        }
         (Request::from_parts(head, body), handoff)
+    }
+
+    /// How long the call's attempts are held up below the layers. It is measured from now on.
+    pub(crate) fn delays(&mut self) -> Arc<Delays> {
+        self.delays.get_or_insert_default().clone()
     }
 
     /// Gives the request away, and leaves a copy if a layer has asked to `keep` it.
@@ -329,6 +345,8 @@ impl Call {
             mask: self.mask.clone(),
             recorder: None,
             payer: self.payer.clone(),
+            error_fault: Fault::OUTAGE,
+            delays: self.delays.clone(),
             format: self.format.clone(),
             summary: OnceLock::new(),
             identity: OnceLock::new(),

@@ -7,7 +7,9 @@ use http::HeaderName;
 use http::request::Parts;
 
 use super::inspection::Inspection;
+use crate::body::ReadingBound;
 use crate::provider::Summary;
+use crate::support::backlog;
 use crate::support::setting::Hook;
 use crate::support::store::Store;
 
@@ -35,6 +37,8 @@ pub(crate) struct ChainSettings {
     /// The time limit of a `DeadlineLayer` at the top of the chain, which also covers reading the
     /// request. One further down does not, since it limits only what is below it.
     pub(crate) total: Option<Duration>,
+    /// The limiter's bound on the requests that are still being read.
+    pub(crate) reading_bound: Option<Arc<ReadingBound>>,
     /// The cache's store, for a layer that can keep the parts of an answer.
     pub(crate) store: Option<Arc<Store>>,
     /// The closures that tell lanes, circuits and budgets apart. Calls that differ in one of them
@@ -49,6 +53,13 @@ impl ChainSettings {
     pub(crate) fn inspection(&self) -> &Inspection {
         static DEFAULT: LazyLock<Inspection> = LazyLock::new(Inspection::default);
         self.inspection.as_deref().unwrap_or_else(|| &DEFAULT)
+    }
+
+    /// Chains that have no limiter share one bound of the default size.
+    pub(super) fn reading_bound(&self) -> &ReadingBound {
+        static DEFAULT: LazyLock<ReadingBound> =
+            LazyLock::new(|| ReadingBound::new(backlog::DEFAULT_BYTES));
+        self.reading_bound.as_deref().unwrap_or_else(|| &DEFAULT)
     }
 
     /// Adds the settings of an `InspectLayer` that stands above all that were added before.

@@ -14,6 +14,7 @@ use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::{CaptureConnection, Connect, capture_connection};
 
 use super::connection::{Claim, ConnectionState};
+use super::departure::Departure;
 use super::slots::Slots;
 use crate::body::Body;
 
@@ -41,11 +42,16 @@ pub(super) async fn send<C: Connect + Clone + Send + Sync + 'static>(
 ) -> Result<Response<Body>, legacy::Error> {
     let chosen = capture_connection(&mut request);
     let mut claim = None;
+    let departure = Departure::of(&mut request);
     let mut response = pin!(pool.request(request));
     let response = poll_fn(|cx| {
         slots.checkout(|| {
             let polled = response.as_mut().poll(cx);
             follow(&chosen, &mut claim, slots);
+            if let Some(departure) = &departure {
+                let is_opening = OPENING.with(|opening| opening.borrow().is_some());
+                departure.update(polled.is_pending() && !is_opening, claim.is_some());
+            }
             polled
         })
     });

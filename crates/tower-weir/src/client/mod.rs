@@ -19,6 +19,7 @@ mod builder;
 mod call;
 mod connect;
 mod connection;
+mod departure;
 mod dns;
 mod error;
 mod health;

@@ -58,13 +58,26 @@ impl AsyncRead for Socket {
     }
 }
 
+/// Takes a write as done if the server has hung up.
+///
+/// A server may answer before it has read a large body, with a 413, and close. If the write failed,
+/// hyper would report that and never read the answer. This way it reads on, and finds either the
+/// answer or the end of the connection.
+fn unless_hung_up(sent: io::Result<usize>, len: impl FnOnce() -> usize) -> io::Result<usize> {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset};
+    match sent {
+        Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => Ok(len()),
+        other => other,
+    }
+}
+
 impl AsyncWrite for Socket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write(cx, buf)
+        Pin::new(&mut self.tcp).poll_write(cx, buf).map(|sent| unless_hung_up(sent, || buf.len()))
     }
 
     fn poll_write_vectored(
@@ -72,7 +85,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs)
+        let len = || bufs.iter().map(|buf| buf.len()).sum();
+        Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs).map(|sent| unless_hung_up(sent, len))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -29,12 +29,27 @@ pub(crate) struct Judgement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
     pub(crate) owner: Owner,
-    /// False if the call itself may be the real cause, as with an error code that we do not know.
-    /// Such a fault must not be held against other callers unless they meet it too.
+    /// False if the owner is a guess, as with an error code that we do not know. Such a fault must
+    /// not be held against other callers unless they meet it too.
     pub(crate) is_sure: bool,
     pub(crate) refund: Refund,
     /// The call is too long for this model, though it may suit another.
     pub(crate) is_prompt_too_long: bool,
+}
+
+/// The faults of attempts that got no response.
+impl Fault {
+    /// The provider could not be reached, or hung up.
+    pub(crate) const OUTAGE: Self = Self {
+        owner: Owner::Endpoint,
+        is_sure: true,
+        refund: Refund::Nothing,
+        is_prompt_too_long: false,
+    };
+    /// The caller's own upload broke or stalled.
+    pub(crate) const UPLOAD: Self = Self { owner: Owner::Call, ..Self::OUTAGE };
+    /// The connection broke while a large body was being sent, which is how some servers refuse one.
+    pub(crate) const MAYBE_TOO_LARGE: Self = Self { is_sure: false, ..Self::UPLOAD };
 }
 
 /// Whose fault an outcome is.
@@ -67,7 +82,7 @@ pub(crate) enum Refund {
 /// that they stand for, the one that is listed last here counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Problem {
-    /// Something failed, and nothing that we understand says what.
+    /// Something failed that we do not understand, and that the request may have caused.
     Unexplained,
     /// The provider failed, timed out or is overloaded.
     Outage,

@@ -286,6 +286,7 @@ impl WeirLayer {
         } else {
             // The chain below could inherit the settings, but would then copy them for each call.
             Chain::over(self.call_layers.wrap(self.inspected(chain).finish()))
+                .configured(|settings| self.rate_limit.bound_reading(settings))
         };
         self.inspected(chain.under(&self.deadline).under(&self.meter))
     }

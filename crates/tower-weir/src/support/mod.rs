@@ -2,6 +2,7 @@
 
 pub(crate) mod backlog;
 pub(crate) mod clock;
+pub(crate) mod delay;
 pub(crate) mod expiring;
 pub(crate) mod setting;
 pub(crate) mod store;

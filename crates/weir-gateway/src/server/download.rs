@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
 
+use super::flush::Flushed;
+
 /// A large answer goes out in pieces of this size, so that a slow link is seen to make progress.
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -83,6 +85,7 @@ impl Calls {
 
 impl Download {
     pub(super) fn answer(self, body: Body) -> Self {
+        let body = Body::new(Flushed::new(body, self.calls.timeout));
         let waiting_since = Some(Instant::now());
         *self.progress.lock() = Progress { body, waiting_since, ..Progress::default() };
         self

@@ -6,6 +6,7 @@
 
 mod accept;
 mod download;
+mod flush;
 mod upload;
 
 pub use accept::{Bounds, serve};

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response};
 
 use super::handler::{InnerError, Next};
-use crate::body::Body;
+use crate::body::{Body, BufferError};
 use crate::call::merged::Merged;
 use crate::call::reply::{Refusal, RefusalKind, Reply};
 use crate::call::report::Report;
@@ -65,7 +65,13 @@ async fn read_body(call: &mut Call) -> Result<(), Refusal> {
     let urgency = call.urgency.clone();
     match urgency.before_deadline(call.buffer()).await {
         None => Err(Refusal::deadline()),
-        Some(result) => result.map_err(|_| Refusal::unreadable()),
+        Some(Ok(())) => Ok(()),
+        Some(Err(BufferError::Unreadable)) => Err(Refusal::unreadable()),
+        Some(Err(BufferError::Evicted)) => {
+            let bound = call.settings.reading_bound().max_bytes;
+            let message = format!("requests that are being read fill max_queue_bytes of {bound}");
+            Err(Refusal::new(RefusalKind::QueueFull, message))
+        }
     }
 }
 

@@ -12,33 +12,43 @@ use tokio::time::Instant;
 use crate::call::handoff::Handoff;
 use crate::call::reply::{OPENING_BYTES, Refusal, RefusalKind, Reply};
 use crate::support::clock::before;
+use crate::support::delay::{Delay, Delays};
 
 /// `None` for an attempt that has no such limit.
 pub(super) struct FirstContent(Option<Box<Limit>>);
 
 struct Limit {
     timeout: Duration,
+    /// A wait for a connection of our own client puts this off.
     due: Instant,
+    delays: Arc<Delays>,
+    delayed_before: Duration,
     handoff: Arc<Handoff>,
 }
 
 impl FirstContent {
-    pub(super) fn within(timeout: Option<Duration>, handoff: &Arc<Handoff>) -> Self {
-        Self(timeout.map(|timeout| {
-            Box::new(Limit { timeout, due: Instant::now() + timeout, handoff: handoff.clone() })
+    pub(super) fn within(
+        timeout: Option<Duration>,
+        delays: Option<Arc<Delays>>,
+        handoff: &Arc<Handoff>,
+    ) -> Self {
+        Self(timeout.zip(delays).map(|(timeout, delays)| {
+            let (due, delayed_before) = (Instant::now() + timeout, delays.total(Delay::Departure));
+            Box::new(Limit { timeout, due, delays, delayed_before, handoff: handoff.clone() })
         }))
     }
 
     /// When the time is up. A chain below a foreign layer keeps the limit itself, for each attempt.
     fn due(&self) -> Option<Instant> {
-        self.0.as_ref().filter(|limit| limit.handoff.is_sent()).map(|limit| limit.due)
+        let limit = self.0.as_ref().filter(|limit| limit.handoff.is_sent())?;
+        Some(limit.due + limit.delays.total(Delay::Departure).saturating_sub(limit.delayed_before))
     }
 
     /// Waits for the head of the response. `None` if it does not come in time.
     pub(super) async fn response<F: Future + Unpin>(&self, mut sending: F) -> Option<F::Output> {
         loop {
             let response = before(self.due(), &mut sending).await;
-            if response.is_some() || self.due().is_some() {
+            if response.is_some() || self.due().is_some_and(|due| due <= Instant::now()) {
                 return response;
             }
         }

@@ -19,6 +19,7 @@ impl<E: InnerError> Handler<E> for TakeTurns<E> {
                 Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
             };
             let mut result = self.0.call(&mut attempt).await;
+            call.error_fault = attempt.error_fault;
             watch.follow(&mut result);
             result
         })

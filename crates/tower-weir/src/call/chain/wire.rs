@@ -1,16 +1,14 @@
 //! The bottom of a chain, where a call is sent to the service that the layers wrap.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use futures_util::future::BoxFuture;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, Request, Response};
 use http_body::Body as _;
-use http_body_util::BodyExt;
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service};
 
 use super::first_content::FirstContent;
 use super::handler::{Handler, InnerError};
@@ -18,7 +16,13 @@ use crate::body::{Body, ReadFlag};
 use crate::call::handoff::Handoff;
 use crate::call::reply::{Refusal, RefusalKind, Reply};
 use crate::call::request::Call;
-use crate::provider::{Bill, Credential, Mask, Summary, Usage, Verdict, signature_covers};
+use crate::call::upload::Upload;
+use crate::provider::{Bill, Credential, Fault, Mask, Summary, Usage, Verdict, signature_covers};
+use crate::support::delay::{Delay, Delays};
+
+/// A server may refuse a body above this size, which is nginx's default limit, and close before it
+/// has read it all. The client then sees only a broken connection.
+const LARGE_BODY_BYTES: u64 = 1 << 20;
 
 pub(super) struct Wire<S>(pub(super) S);
 
@@ -32,8 +36,10 @@ where
         Box::pin(async move {
             // The instance that reports ready must be the one that is called.
             let mut inner = self.0.clone();
-            inner.ready().await?;
+            call.error_fault = Fault::OUTAGE;
+            ready(&mut inner, call.delays.as_ref()).await?;
             let (is_grpc, response_timeout) = (call.is_grpc(), call.terms.response_timeout);
+            let delays = response_timeout.map(|_| call.delays());
             let fetched = match fetch_credential(call).await {
                 Ok(fetched) => fetched,
                 Err(refusal) => return Ok(Reply::refuse(refusal, is_grpc)),
@@ -43,17 +49,17 @@ where
                 request.headers_mut().extend(fetched.map(|it| (it.name, it.value)));
                 (inner.call(request), attempt)
             };
-            let first_content = FirstContent::within(response_timeout, &attempt.handoff);
+            let first_content = FirstContent::within(response_timeout, delays, &attempt.handoff);
             let Some(result) = first_content.response(pin!(sending)).await else {
                 return Ok(Reply::refuse(first_content.refusal(), is_grpc));
             };
             let mut reply = match result {
                 Ok(response) => attempt.answered(response.map(Body::new)),
-                Err(_) if attempt.has_upload_failed() => {
+                Err(_) if attempt.upload.as_ref().is_some_and(|upload| upload.has_failed()) => {
                     return Ok(Reply::refuse(Refusal::unreadable(), is_grpc));
                 }
                 Err(error) => {
-                    attempt.failed();
+                    call.error_fault = attempt.failed();
                     return Err(error);
                 }
             };
@@ -81,6 +87,22 @@ fn fetch_credential(
     }
 }
 
+/// Waits until `inner` is ready, and notes the delay if there is one.
+async fn ready<S>(inner: &mut S, delays: Option<&Arc<Delays>>) -> Result<(), S::Error>
+where
+    S: Service<Request<Body>>,
+{
+    let mut delayed = None;
+    poll_fn(|cx| {
+        let polled = inner.poll_ready(cx);
+        if polled.is_pending() && delayed.is_none() {
+            delayed = delays.map(|delays| delays.begin(Delay::Departure));
+        }
+        polled
+    })
+    .await
+}
+
 /// An attempt with no response yet. If it is dropped like that, the provider may still bill for its
 /// input, so that is paid for.
 struct Attempt<'a> {
@@ -89,8 +111,10 @@ struct Attempt<'a> {
     is_paid_by_usage: bool,
     /// `None` for an empty body, which a client need not poll.
     upload_read: Option<ReadFlag>,
-    /// Raised if a streamed body fails, which is the caller's fault and not the provider's.
-    upload_failed: Option<Arc<AtomicBool>>,
+    /// Set if the body is streamed.
+    upload: Option<Arc<Upload>>,
+    /// The body is, or may turn out to be, larger than the provider takes.
+    is_large: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -103,14 +127,18 @@ impl<'a> Attempt<'a> {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let body = request.body_mut();
-        let upload_failed = body.in_memory().is_none().then(|| flag_errors(body));
+        let is_grpc = call.is_grpc();
+        let is_large = !is_grpc && body.size_hint().upper().is_none_or(|it| it > LARGE_BODY_BYTES);
+        let is_streamed = body.in_memory().is_none();
+        let upload = is_streamed.then(|| Upload::watch(body, call.delays.clone(), is_grpc));
         let upload_read = (!body.is_end_stream()).then(|| body.flag_reads());
         let attempt = Self {
             request: call.summary(),
             handoff,
             is_paid_by_usage: false,
             upload_read,
-            upload_failed,
+            upload,
+            is_large,
         };
         (request, attempt)
     }
@@ -126,6 +154,9 @@ impl<'a> Attempt<'a> {
             return reply;
         }
         self.is_paid_by_usage = true;
+        if let Some(upload) = self.upload.take() {
+            reply.depend_on(upload);
+        }
         if let Some(payer) = self.handoff.payer.clone().filter(|_| self.handoff.is_sent()) {
             let request = self.request.clone();
             reply.on_end(move |ending| {
@@ -137,15 +168,22 @@ impl<'a> Attempt<'a> {
         reply
     }
 
-    fn has_upload_failed(&self) -> bool {
-        self.upload_failed.as_ref().is_some_and(|flag| flag.load(Acquire))
-    }
-
     /// The inner service has failed. If it never read the body, the provider has seen nothing.
-    fn failed(self) {
+    fn failed(self) -> Fault {
         let is_unread = self.upload_read.as_ref().is_some_and(ReadFlag::is_dropped_unread);
         if is_unread && self.handoff.retract_send() {
             self.handoff.state.count_unsent_attempt();
+        }
+        let is_unfinished = self.upload.as_ref().is_some_and(|upload| !upload.is_finished());
+        if self.upload.as_ref().is_some_and(|upload| upload.is_at_fault()) {
+            Fault::UPLOAD
+        } else if self.is_large
+            && self.handoff.is_sent()
+            && (is_unfinished || self.upload.is_none())
+        {
+            Fault::MAYBE_TOO_LARGE
+        } else {
+            Fault::OUTAGE
         }
     }
 }
@@ -160,15 +198,4 @@ impl Drop for Attempt<'_> {
             payer.pay(self.request, Bill::of(Usage::new(self.request.input, 0).into_estimate()));
         }
     }
-}
-
-/// Returns a flag that is raised if `body` fails.
-fn flag_errors(body: &mut Body) -> Arc<AtomicBool> {
-    let has_failed = Arc::new(AtomicBool::new(false));
-    let flag = has_failed.clone();
-    *body = Body::stream(std::mem::take(body).map_err(move |error| {
-        flag.store(true, Release);
-        error
-    }));
-    has_failed
 }

@@ -4,20 +4,24 @@
 //! a `Watch` that reads each frame as it passes. A layer that wants to know of the data or of the
 //! end registers an observer there, and does not wrap the body again.
 
+mod expiry;
 mod refusal;
 mod watch;
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, response::Parts};
 use tokio::time::Instant;
 
+use expiry::ExpiringBody;
 pub use refusal::{Refusal, RefusalKind};
 pub(crate) use watch::Observer;
-use watch::Watch;
+use watch::{Watch, blame_upload};
 
+use super::upload::Upload;
 use crate::body::{Body, BodyError, BodyErrorKind};
 use crate::provider::{Ending, Judgement, Reader, Refund, Summary, Verdict};
 
@@ -175,6 +179,22 @@ impl Reply {
         }
     }
 
+    /// Ends the call at `deadline` if its body has not ended by then, whether or not it is read.
+    pub(crate) fn end_by(&mut self, deadline: Instant) {
+        self.guard(|body| body.with_deadline(deadline));
+        if let Flow::Watched(watch) = &mut self.flow {
+            watch.deadline = Some(watch.deadline.map_or(deadline, |other| other.min(deadline)));
+        }
+    }
+
+    /// Makes a failure the call's own, if it comes while `upload` is broken or stalled.
+    pub(super) fn depend_on(&mut self, upload: Arc<Upload>) {
+        match &mut self.flow {
+            Flow::Whole { ending, .. } => blame_upload(ending, &upload),
+            Flow::Watched(watch) => watch.upload = Some(upload),
+        }
+    }
+
     /// True for an error whose body may say more than its status, and has not been read.
     pub(crate) fn has_unread_error(&self) -> bool {
         matches!(&self.flow, Flow::Watched(watch) if watch.reader.is_error())
@@ -215,7 +235,10 @@ impl Reply {
     pub(crate) fn into_response(self) -> Response<Body> {
         let body = match self.flow {
             Flow::Whole { body, .. } => body.into(),
-            Flow::Watched(watch) => Body::stream(*watch),
+            Flow::Watched(watch) => match watch.deadline {
+                Some(deadline) => Body::stream(ExpiringBody::new(watch, deadline)),
+                None => Body::stream(*watch),
+            },
         };
         Response::from_parts(self.head, body)
     }

@@ -5,6 +5,7 @@
 //! terminal event, at the end of the body, at an error, or when it is dropped.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -13,7 +14,8 @@ use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::Instant;
 
 use crate::body::{Body, BodyError, BodyErrorKind, Joined, Polled};
-use crate::provider::{Advice, Ending, Reader, Verdict, grpc};
+use crate::call::upload::Upload;
+use crate::provider::{Advice, Ending, Fault, Reader, Verdict, grpc};
 
 /// Follows a body. Observers are told in the order in which they were added: innermost first.
 pub(crate) trait Observer: Send {
@@ -33,6 +35,12 @@ pub(super) struct Watch {
     pub(super) ahead: Joined,
     /// When a layer first held the response back, so that two layers do not each take the time.
     pub(super) held_at: Option<Instant>,
+    /// When the call must end, even if nobody is reading.
+    pub(super) deadline: Option<Instant>,
+    /// The request's body, if the caller streams it.
+    pub(super) upload: Option<Arc<Upload>>,
+    /// The reader has had its chance to pass on the data that came before an error.
+    has_yielded: bool,
     /// Set once the call is over, and the observers have been told.
     pub(super) ending: Option<Ending>,
     /// Set once the source is finished, to the trailers or the error that are still to go out.
@@ -48,6 +56,9 @@ impl Watch {
             reader,
             ahead,
             held_at: None,
+            deadline: None,
+            upload: None,
+            has_yielded: false,
             ending: None,
             last: None,
             observers: Vec::new(),
@@ -126,6 +137,13 @@ impl Watch {
         self.last = Some(last);
     }
 
+    /// Ends the body with `error`, unless it has ended already.
+    pub(super) fn interrupt(&mut self, error: BodyError) {
+        if self.last.is_none() {
+            self.fail(error);
+        }
+    }
+
     fn fail(&mut self, error: BodyError) {
         use BodyErrorKind::{Deadline, IdleTimeout, Lagged};
         self.source = Body::empty();
@@ -145,10 +163,20 @@ impl Watch {
 
     fn conclude(&mut self, interruption: Option<Verdict>) -> &Ending {
         self.ending.get_or_insert_with(|| {
-            let ending = self.reader.end(interruption);
+            let mut ending = self.reader.end(interruption);
+            if let Some(upload) = &self.upload {
+                blame_upload(&mut ending, upload);
+            }
             self.observers.iter_mut().for_each(|observer| observer.end(&ending));
             ending
         })
+    }
+}
+
+/// A provider that gives up on a request whose body does not come has not failed.
+pub(super) fn blame_upload(ending: &mut Ending, upload: &Upload) {
+    if ending.verdict == Verdict::Failed && upload.is_at_fault() {
+        ending.fault = Some(Fault::UPLOAD);
     }
 }
 
@@ -165,6 +193,12 @@ impl http_body::Body for Watch {
             && let Some(data) = ready!(self.poll_source(cx))
         {
             return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        // A server such as hyper drops what it has not yet written when a body fails. It writes
+        // when the body is pending, so that has to come first.
+        if self.error().is_some() && !std::mem::replace(&mut self.has_yielded, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         Poll::Ready(self.last.as_mut().and_then(Option::take))
     }

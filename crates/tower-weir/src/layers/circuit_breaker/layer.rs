@@ -15,7 +15,7 @@ use crate::call::{
     Call, Candidates, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch, WithGroups,
     impl_layer,
 };
-use crate::provider::Verdict;
+use crate::provider::{Owner, Verdict};
 use crate::support::setting::{Count, Hook, Share, Span, Window, setters};
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
@@ -135,7 +135,7 @@ impl Middleware for CircuitBreakerLayer {
             };
             let send = SendWatch::start(&call.state);
             match permit.unless_recalled(next.call(call), &send).await {
-                Some(result) => return judge(result, permit),
+                Some(result) => return judge(result, permit, call),
                 None if call.is_spent => {
                     return Ok(Reply::refuse(circuit.open_refusal(), call.is_grpc()));
                 }
@@ -171,7 +171,7 @@ impl CircuitBreakerLayer {
 
         let Some(permit) = gate.take_permit() else { return result };
         let probed = candidates.last().filter(|_| permit.is_probe());
-        let mut result = judge(result, permit);
+        let mut result = judge(result, permit, call);
         // The group's other calls wait in the limiter's queue, and not in this circuit's.
         if let (Some(index), Ok(reply)) = (probed, &mut result) {
             reply.on_end(move |_| candidates.list[index].member.state.wake_watchers());
@@ -181,13 +181,16 @@ impl CircuitBreakerLayer {
 }
 
 /// Has the circuit record how the attempt ends.
-fn judge<E>(mut result: Result<Reply, E>, permit: Permit) -> Result<Reply, E> {
+fn judge<E>(mut result: Result<Reply, E>, permit: Permit, call: &Call) -> Result<Reply, E> {
     match &mut result {
-        Err(_) => permit.settle(Health::Bad),
+        Err(_) if call.error_fault.owner == Owner::Endpoint => permit.settle(Health::Bad),
+        Err(_) => {}
         Ok(reply) if reply.refusal().is_some() && !reply.is_timeout() => {}
         Ok(reply) => reply.on_end(|ending| match ending.verdict {
             Verdict::Success => permit.settle(Health::Good),
-            Verdict::Failed => permit.settle(Health::Bad),
+            Verdict::Failed if ending.judgement().owner() == Some(Owner::Endpoint) => {
+                permit.settle(Health::Bad);
+            }
             _ => {}
         }),
     }

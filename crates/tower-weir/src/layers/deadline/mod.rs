@@ -1,4 +1,7 @@
 //! A limit on the time of a whole call.
+//!
+//! The deadline goes down with the call, so that the layers below can tell when waiting is in vain.
+//! This layer enforces it: by dropping the call until there is a response, and then in its body.
 
 use std::time::Duration;
 
@@ -12,8 +15,8 @@ use crate::support::setting::Span;
 /// Ends a call that takes too long in all: its queue, its attempts and its body.
 ///
 /// The caller gets a 504, or a [`BodyError`](crate::BodyError) if the headers have gone out. The
-/// layers below start no wait that would pass the deadline. A request's own
-/// [`Deadline`](crate::Deadline) applies if it is the earlier one.
+/// call ends then even if its caller has stopped reading. The layers below start no wait that would
+/// pass the deadline. A request's own [`Deadline`](crate::Deadline) applies if it is the earlier one.
 ///
 /// It limits what is below it, so it belongs inside the meter and outside the cache. Below the
 /// retries it would limit each attempt, and one that it ended would not be tried again:
@@ -63,7 +66,7 @@ impl Middleware for DeadlineLayer {
         {
             let mut reply = result?;
             if let Some(deadline) = urgency.deadline() {
-                reply.guard(|body| body.with_deadline(deadline));
+                reply.end_by(deadline);
             }
             return Ok(reply);
         }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::settings::{Settings, Tables};
 use crate::admission::{Cause, GlobalLimits, NotUntil, QuotaSet};
+use crate::body::ReadingBound;
 use crate::fleet::{Fleet, FleetLimiter, store_is_down};
 use crate::support::backlog;
 use crate::support::clock::Clock;
@@ -25,6 +26,8 @@ pub(super) struct Common {
     pub(super) tables: Mutex<Tables>,
     pub(super) global: Arc<GlobalLimits>,
     pub(super) queues: Arc<QueueGroup>,
+    /// Requests that are still being read may take as much memory again as those that wait.
+    pub(super) reading_bound: Arc<ReadingBound>,
     pub(super) fleet: Option<Arc<FleetLimiter>>,
     pub(super) clock: Clock,
 }
@@ -43,6 +46,7 @@ impl Common {
             tables: Mutex::new(Tables::new(&settings)),
             global: Arc::new(GlobalLimits::new(global)),
             queues: QueueGroup::new(Some(max_queue), max_bytes, clock),
+            reading_bound: Arc::new(ReadingBound::new(max_bytes)),
             fleet,
             clock,
             settings,

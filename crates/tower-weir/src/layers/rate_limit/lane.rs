@@ -54,7 +54,7 @@ impl Lane {
         host: &'static Host,
         common: Arc<Common>,
     ) -> Self {
-        let Common { settings, tables, global, queues, fleet, clock } = &*common;
+        let Common { settings, tables, global, queues, fleet, clock, .. } = &*common;
         let member_version = member.map_or(0, MemberState::version).into();
         let member_limits = member.and_then(MemberState::setting::<Limits>).map(Box::new);
         let limits = tables.lock().limits_with(member_limits.as_deref(), model);

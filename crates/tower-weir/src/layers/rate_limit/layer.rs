@@ -205,6 +205,13 @@ impl RateLimitLayer {
         self.limiter.snapshot().map(|labelled| labelled.lane).collect()
     }
 
+    /// Has a chain read its requests within this limiter's bound, unless it has a tighter one.
+    pub(crate) fn bound_reading(&self, chain: &mut ChainSettings) {
+        let own = self.limiter.common.reading_bound.clone();
+        let bounds = chain.reading_bound.take().into_iter().chain([own]);
+        chain.reading_bound = bounds.min_by_key(|bound| bound.max_bytes);
+    }
+
     pub(crate) fn from_settings(settings: Settings) -> Self {
         Self { limiter: Arc::new(Limiter::new(settings)) }
     }
@@ -248,6 +255,7 @@ impl Middleware for RateLimitLayer {
 
     fn configure(&self, chain: &mut ChainSettings) {
         let settings = &self.limiter.common.settings;
+        self.bound_reading(chain);
         chain.keys.extend(settings.key.clone());
         if let Some(header) = &settings.priority_header {
             chain.priority_header = Some(header.0.clone());
@@ -264,7 +272,7 @@ impl RateLimitLayer {
     /// Waits until some member has room, and then has the request rewritten for that one.
     async fn call_group<E: InnerError>(
         &self,
-        call: &Call,
+        call: &mut Call,
         group: GroupCall,
         rules: WaitRules,
         next: &Next<E>,
@@ -286,6 +294,7 @@ impl RateLimitLayer {
         };
         let reservation = Reservation::new(permit, &attempt);
         let mut result = next.call(&mut attempt).await;
+        call.error_fault = attempt.error_fault;
         watch.follow(&mut result);
         let mut reply = result?;
         reservation.follow(&mut reply);

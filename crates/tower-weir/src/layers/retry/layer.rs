@@ -125,7 +125,9 @@ impl Middleware for JitterRetryLayer {
                     }
                     Failure::of(reply)
                 }
-                Err(_) => Some(Failure::transport(call.state.is_sent_since(sends))),
+                Err(_) => {
+                    Some(Failure::transport(call.state.is_sent_since(sends), call.error_fault))
+                }
             };
             let Some(failure) = failure.filter(|_| !is_for_the_route(call)) else { return result };
             let Some(delay) = self.shared.delay(call, failure, &mut attempts, &budget) else {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::settings::Settings;
 use crate::call::{RefusalKind, Reply};
-use crate::provider::{Advice, Owner, Verdict};
+use crate::provider::{Advice, Fault, Owner, Verdict};
 
 /// A failure that another attempt could cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub(super) struct Failure {
     is_unprocessed: bool,
     /// The least time to wait, by the provider.
     hint: Option<Duration>,
+    /// The request itself may be the cause. One more attempt tells that from chance.
+    may_be_own: bool,
 }
 
 /// Why an attempt is repeated, as logs and metrics name it.
@@ -41,8 +43,10 @@ impl Cause {
 }
 
 impl Failure {
-    pub(super) fn transport(is_sent: bool) -> Self {
-        Self { cause: Cause::Transport, is_unprocessed: !is_sent, hint: None }
+    /// An error of the inner service, whose `fault` the wire has decided.
+    pub(super) fn transport(is_sent: bool, fault: Fault) -> Self {
+        let may_be_own = fault.owner == Owner::Call;
+        Self { cause: Cause::Transport, is_unprocessed: !is_sent, hint: None, may_be_own }
     }
 
     /// `None` for a success, and for a failure that another attempt would not cure.
@@ -60,7 +64,7 @@ impl Failure {
             Verdict::CallerError if should_retry == Some(true) => Cause::Failed,
             _ => return None,
         };
-        Some(Self { cause, is_unprocessed: reply.is_unprocessed(), hint })
+        Some(Self { cause, is_unprocessed: reply.is_unprocessed(), hint, may_be_own: false })
     }
 }
 
@@ -98,6 +102,7 @@ impl Attempts {
         let is_over = self.failed >= self.most
             || self.timed_out >= settings.timeout_attempts.0
             || (is_stateful && !failure.is_unprocessed)
+            || (failure.may_be_own && self.failed > 1)
             || floor > longest
             || left.is_some_and(|left| left <= floor);
         if is_over {
@@ -119,14 +124,19 @@ mod tests {
     }
 
     fn hinted(seconds: u64) -> Failure {
-        Failure { cause: Cause::Throttled, is_unprocessed: true, hint: Some(secs(seconds)) }
+        Failure {
+            cause: Cause::Throttled,
+            is_unprocessed: true,
+            hint: Some(secs(seconds)),
+            may_be_own: false,
+        }
     }
 
     #[test]
     fn the_spread_doubles_up_to_the_longest_delay() {
         let (settings, mut attempts) = (Settings::default(), Attempts::up_to(9));
         let waits = std::iter::from_fn(|| {
-            attempts.backoff(&settings, Failure::transport(true), false, None, 1.0)
+            attempts.backoff(&settings, Failure::transport(true, Fault::OUTAGE), false, None, 1.0)
         });
         assert_eq!(waits.collect::<Vec<_>>(), [1, 2, 4, 8, 16, 32, 60, 60].map(secs));
     }

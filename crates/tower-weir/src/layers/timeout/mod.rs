@@ -3,14 +3,21 @@
 //! One timer runs until the response's head has come. A second is put into its body, and runs only
 //! while the reader is waiting for a frame.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
 use serde::Deserialize;
+use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Call, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, impl_layer};
+use crate::support::delay::{Delay, Delays};
 use crate::support::setting::{ByModel, Span, setters};
+
+/// A delayed attempt is looked at no more than this many times in the length of its timeout, which
+/// may therefore end late by one such part.
+const MOST_LOOKS: u32 = 20;
 
 /// Gives up on an attempt when the provider keeps silent, before its headers or between frames.
 ///
@@ -18,7 +25,8 @@ use crate::support::setting::{ByModel, Span, setters};
 /// type alone. A body that stalls ends in a [`BodyError`](crate::BodyError).
 ///
 /// It belongs innermost, so that waiting for quota does not count as the provider's slowness.
-/// [`DeadlineLayer`](crate::DeadlineLayer) limits the whole call.
+/// Nor does waiting for the inner service to be ready, for a connection of this crate's client, or
+/// for the caller's own upload. [`DeadlineLayer`](crate::DeadlineLayer) limits the whole call.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -76,6 +84,8 @@ impl TimeoutLayer {
 
     setters! {
         /// The longest wait for the headers. The default is 10 minutes.
+        ///
+        /// A caller that streams its request may take as long again over that.
         response(timeout: Duration) as Span;
         /// The longest wait for the next frame of the body. The default is 5 minutes.
         idle(timeout: Duration) as Span;
@@ -115,13 +125,47 @@ impl Middleware for TimeoutLayer {
         let response = response.max(call.terms.response_timeout.unwrap_or_default());
         let idle = own.idle.unwrap_or(self.settings.idle).get();
 
-        let Ok(result) = tokio::time::timeout(response, next.call(call)).await else {
-            let message =
-                format!("no response within the timeout of {}", format_duration(response));
-            return Ok(Reply::refuse(Refusal::new(RefusalKind::Timeout, message), call.is_grpc()));
+        let delays = call.delays();
+        let mut reply = match within(response, &delays, next.call(call)).await {
+            Ok(result) => result?,
+            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
-        let mut reply = result?;
         reply.guard(|body| body.with_idle_timeout(idle));
         Ok(reply)
+    }
+}
+
+/// Runs `attempt` until the provider has had `limit` for it, or the caller's upload has.
+async fn within<F: Future>(
+    limit: Duration,
+    delays: &Delays,
+    attempt: F,
+) -> Result<F::Output, Refusal> {
+    let mut attempt = pin!(attempt);
+    let start = Instant::now();
+    let departure_before = delays.total(Delay::Departure);
+    let upload_before = delays.total(Delay::Upload);
+    let mut due = start + limit;
+    loop {
+        if let Ok(output) = timeout_at(due, &mut attempt).await {
+            return Ok(output);
+        }
+        let departure = delays.total(Delay::Departure).saturating_sub(departure_before);
+        let upload = delays.total(Delay::Upload).saturating_sub(upload_before);
+        let at_provider = start.elapsed().saturating_sub(departure + upload);
+        let shown = format_duration(limit);
+        if upload >= limit {
+            let message = format!("the request's body did not come within the timeout of {shown}");
+            return Err(Refusal::new(RefusalKind::UnreadableRequest, message));
+        }
+        if at_provider >= limit {
+            let message = format!("no response within the timeout of {shown}");
+            return Err(Refusal::new(RefusalKind::Timeout, message));
+        }
+        // Neither can be over sooner than this. The clock that stands still may be nearly out, and
+        // must not make this a busy loop.
+        let left = limit - at_provider.max(upload);
+        let is_paused = delays.is_waiting_for(Delay::Departure) || !upload.is_zero();
+        due = Instant::now() + if is_paused { left.max(limit / MOST_LOOKS) } else { left };
     }
 }

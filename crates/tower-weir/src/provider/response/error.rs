@@ -85,6 +85,8 @@ pub(super) fn judge(
             ) => problem,
             _ => Problem::BadRequest,
         },
+        // With no code at all, nothing suggests that the request is the cause.
+        None if found.codes.is_empty() => by_code.unwrap_or(Problem::Outage),
         by_status => by_status.or(by_code).unwrap_or(Problem::Unexplained),
     };
     let problem = match problem {

@@ -145,7 +145,7 @@ impl Progress {
     pub(super) fn note_whole(&mut self) {
         let is_understood = !self.format.dialect().is_free_form();
         if is_understood && self.content.is_no_answer() && !self.is_declined {
-            self.fail(Field::default());
+            self.error.get_or_insert(Judgement::of(Problem::Unexplained, Advice::default()));
         }
     }
 
