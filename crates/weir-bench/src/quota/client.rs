@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::{
-    Body, Charge, InspectLayer, JitterRetryLayer, Quota, RateLimitLayer, Weir, WeirLayer,
+    Algorithm, Body, Charge, InspectLayer, JitterRetryLayer, Quota, RateLimitLayer, Weir, WeirLayer,
 };
 use weir_sim::{Sim, Unit};
 
@@ -26,6 +26,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Client {
     Weir,
+    /// tower-weir, told that the provider has a token bucket.
+    WeirAsBucket,
     Retries,
     Governor,
     Window,
@@ -39,6 +41,7 @@ impl Client {
     pub fn name(self) -> &'static str {
         match self {
             Self::Weir => "tower-weir",
+            Self::WeirAsBucket => "tower-weir, set to a token bucket",
             Self::Retries => "Retries alone",
             Self::Governor => "governor, input plus cap",
             Self::Window => "A window at 80%",
@@ -50,6 +53,10 @@ impl Client {
     pub fn over(self, sim: Sim, case: &'static Case) -> Weir<io::Error> {
         match self {
             Self::Weir => WeirLayer::new().with_rate_limit(limiter(case)).layer(sim),
+            Self::WeirAsBucket => {
+                let limiter = limiter(case).algorithm(Algorithm::TokenBucket);
+                WeirLayer::new().with_rate_limit(limiter).layer(sim)
+            }
             Self::Retries => JitterRetryLayer::new().layer(sim),
             Self::Governor => governor(sim, case),
             Self::Window => window(sim, case),

@@ -76,9 +76,16 @@ fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targ
         let mut scores = scores(workload, case, Client::Weir, seeds);
         if case.burndown.is_some() {
             let allowed = self::scores(workload, case, Client::Ideal, seeds);
-            print_shares(Client::Ideal.name(), allowed);
-            print_shares(Client::Weir.name(), scores);
-            scores = std::array::from_fn(|at| scores[at].out_of(allowed[at]));
+            let of_allowed =
+                |all: [Score; 3]| std::array::from_fn(|at| all[at].out_of(allowed[at]));
+            let as_bucket = of_allowed(self::scores(workload, case, Client::WeirAsBucket, seeds));
+            print_aside(Client::Ideal.name(), allowed.map(share_of_quota));
+            print_aside(Client::Weir.name(), scores.map(share_of_quota));
+            print_aside(
+                Client::WeirAsBucket.name(),
+                as_bucket.map(|score: Score| score.to_string()),
+            );
+            scores = of_allowed(scores);
         }
         let (pooled, (used, refused)): (Score, _) = (scores.into_iter().sum(), case.target);
         let is_met = |score: &Score| {
@@ -96,10 +103,13 @@ fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targ
     println!();
 }
 
-/// A row of shares of the whole quota, for a case whose own row has shares of something else.
-fn print_shares(name: &str, scores: [Score; 3]) {
-    let cells = scores.map(|score| format!("{:.1}%", score.used_percent()));
-    println!("| ({name}, of the quota) | {} | | |", cells.join(" | "));
+fn share_of_quota(score: Score) -> String {
+    format!("{:.1}% of the quota", score.used_percent())
+}
+
+/// A row that has no target, and explains the case's own row.
+fn print_aside(name: &str, cells: [String; 3]) {
+    println!("| ({name}) | {} | | |", cells.join(" | "));
 }
 
 fn print_peers(workload: &Workload, cases: &[&'static Case], seeds: u64) {
