@@ -76,7 +76,8 @@
 //! | `metrics` | Reports to the `metrics` facade |
 //!
 //! The crate `tower-weir-reqwest` puts the layers into reqwest and async-openai, and
-//! `tower-weir-redis` shares limits, budgets and the cache between processes.
+//! `tower-weir-redis` shares limits, budgets and the cache between processes. `tower-weir-aws` and
+//! `tower-weir-anthropic` put the layers under those providers' own SDKs.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

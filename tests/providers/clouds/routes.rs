@@ -1,12 +1,13 @@
 //! Calls that move between clouds, and counts of tokens that follow their model.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::Request;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_weir::{Body, RouteLayer, Target};
+use tower_weir::{Body, JitterRetryLayer, RouteLayer, Target, WeirLayer};
 
 use super::samples::*;
 use crate::samples::MESSAGES;
@@ -14,8 +15,16 @@ use crate::support::post;
 
 const MANTLE: &str = "https://bedrock-mantle.us-east-1.api.aws";
 
-/// The requests that leave `layers`, over a provider that fails them all.
-pub async fn sent_by(layers: RouteLayer, request: Request<String>) -> Vec<Request<String>> {
+/// The requests that leave `routes`, over a provider that fails them all.
+pub async fn sent_by(routes: RouteLayer, request: Request<String>) -> Vec<Request<String>> {
+    sent_through(
+        WeirLayer::new().with_route(routes).with_retry(JitterRetryLayer::new().attempts(1)),
+        request,
+    )
+    .await
+}
+
+async fn sent_through(layers: WeirLayer, request: Request<String>) -> Vec<Request<String>> {
     let sent = Arc::new(Mutex::new(Vec::new()));
     let log = sent.clone();
     let provider = service_fn(move |request: Request<Body>| {
@@ -31,15 +40,16 @@ async fn sent_to(target: Target, request: Request<String>) -> Request<String> {
     sent_by(RouteLayer::new().route("*", [target]), request).await.pop().unwrap()
 }
 
+fn targets() -> [Target; 3] {
+    [
+        Target::new("claude-4-5").base_url("https://api.anthropic.com").api_key("sk-ant"),
+        Target::new("claude-4-5@1").base_url(VERTEX).api_key("ya29.token"),
+        Target::new("anthropic.claude-4-5").base_url(MANTLE).api_key("bedrock-key"),
+    ]
+}
+
 fn three_clouds() -> RouteLayer {
-    RouteLayer::new().route(
-        "claude",
-        [
-            Target::new("claude-4-5").base_url("https://api.anthropic.com").api_key("sk-ant"),
-            Target::new("claude-4-5@1").base_url(VERTEX).api_key("ya29.token"),
-            Target::new("anthropic.claude-4-5").base_url(MANTLE).api_key("bedrock-key"),
-        ],
-    )
+    RouteLayer::new().route("claude", targets())
 }
 
 fn json_of(request: &Request<String>) -> Value {
@@ -80,6 +90,24 @@ async fn a_messages_call_goes_to_three_clouds_with_only_its_envelope_changed() {
     );
     assert_eq!(bedrock.headers()["x-api-key"], "bedrock-key");
     assert_eq!(bedrock.headers()["anthropic-version"], "2023-06-01");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_members_of_a_group_get_the_same_envelopes_as_targets_do() {
+    let sorted = |sent: Vec<Request<String>>| {
+        let shown = |it: Request<String>| {
+            let key = it.headers().get("x-api-key").or(it.headers().get("authorization"));
+            format!("{} {} {}", it.uri(), key.unwrap().to_str().unwrap(), it.body())
+        };
+        sent.into_iter().map(shown).collect::<BTreeSet<_>>()
+    };
+    for path in ["", "/count_tokens"] {
+        let group = RouteLayer::new().route("claude", targets().map(|it| it.group("all")));
+        let to_members =
+            sent_through(WeirLayer::new().with_route(group), from_anthropic(path, "")).await;
+        let to_targets = sent_by(three_clouds(), from_anthropic(path, "")).await;
+        assert_eq!(sorted(to_members), sorted(to_targets));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -116,7 +116,7 @@ impl Summary {
             new.host_len = new.route.len();
         }
         if self.model().is_some() {
-            new.set_model(model);
+            new.set_model(&self.format.dialect().model_name(model));
         }
         new
     }
