@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use futures_util::future::BoxFuture;
 use redis::Script;
 use tokio::time::Instant;
-use tower_weir::__fleet::{Answer, Exchange, FleetStore, Health, LEASE, Millis, TICK};
+use tower_weir::__fleet::{Answer, Exchange, FleetStore, Health, LEASE, Millis, RecordKind, TICK};
 
 use crate::server::Traffic;
 use crate::{RedisStore, WhenDown};
@@ -24,13 +24,24 @@ static EXCHANGE: LazyLock<Script> = LazyLock::new(|| {
 impl FleetStore for RedisStore {
     fn exchange<'a>(&'a self, exchange: &'a Exchange) -> BoxFuture<'a, Option<Answer>> {
         let server = &self.server;
-        Box::pin(server.run(Traffic::Counts, server.settings.timeout, async |mut connection| {
+        let done = server.run(Traffic::Counts, server.settings.timeout, async |mut connection| {
             let mut script = EXCHANGE.key(server.keys.records(&exchange.reports));
             script.arg(rmp_serde::to_vec_named(exchange).map_err(io::Error::other)?);
             script.arg(LEASE.as_millis() as u64).arg(TICK.as_millis() as u64);
             let answer: Vec<u8> = script.invoke_async(&mut connection).await?;
-            Ok(rmp_serde::from_slice(&answer).map_err(io::Error::other)?)
-        }))
+            Ok(rmp_serde::from_slice::<Answer>(&answer).map_err(io::Error::other)?)
+        });
+        Box::pin(async move {
+            let answer = done.await?;
+            // A budget's record is new both for a new budget and after a flush, when another
+            // process may have spent most of it. Only a heartbeat can tell which.
+            for (report, record) in exchange.reports.iter().zip(&answer.records) {
+                if report.kind == RecordKind::Budget {
+                    server.check_for_loss_before(record.born).await;
+                }
+            }
+            Some(answer)
+        })
     }
 
     fn health(&self) -> Health {
@@ -38,6 +49,8 @@ impl FleetStore for RedisStore {
         Health {
             phase: condition.phase(Instant::now()),
             outages: condition.outages,
+            losses: condition.losses,
+            lost_at: condition.lost_at,
             processes: condition.processes(),
             refuses: settings.when_down == WhenDown::Refuse,
             timeout: settings.timeout,

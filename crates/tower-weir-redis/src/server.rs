@@ -3,14 +3,15 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Script};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
-use tower_weir::__fleet::{LEASE, Phase, TICK};
+use tower_weir::__fleet::{LEASE, Millis, Phase, TICK};
 
 use crate::builder::{Problem, RedisStoreBuilder};
 use crate::connection::Connection;
@@ -35,6 +36,9 @@ pub(crate) struct Server {
     connections: Mutex<[Connection; 2]>,
     /// One slow command need not mean much, so the first check comes at once.
     on_outage: Arc<Notify>,
+    /// Only the first heartbeat after a loss finds it, so a second must not overtake that.
+    heartbeat_turn: Semaphore,
+    has_warned_of_memory: AtomicBool,
 }
 
 /// Each has a connection of its own, so that a large answer does not hold up an admission.
@@ -74,6 +78,8 @@ impl Server {
             condition,
             connections,
             on_outage,
+            heartbeat_turn: Semaphore::new(1),
+            has_warned_of_memory: false.into(),
         });
         tokio::spawn(watch(Arc::downgrade(&server), server.on_outage.clone()));
         Ok(server)
@@ -83,7 +89,7 @@ impl Server {
         self.condition.lock().phase(Instant::now())
     }
 
-    /// `None` at once while Redis is down, which any failure makes it.
+    /// `None` at once while Redis is down, which any failure makes it but a lack of room for answers.
     pub(crate) async fn run<T, F>(
         &self,
         traffic: Traffic,
@@ -97,7 +103,34 @@ impl Server {
             return None;
         }
         let connection = self.connections.lock()[traffic as usize].clone();
-        within(deadline, command(connection)).await.inspect_err(|error| self.fail(error)).ok()
+        let result = within(deadline, command(connection)).await;
+        match (&result, traffic) {
+            // The scripts that count still run, so limits and budgets stay shared.
+            (Err(error), Traffic::Answers) if is_out_of_memory(error) => self.warn_of_memory(),
+            (Err(error), _) => self.fail(error),
+            (Ok(_), _) => {}
+        }
+        result.ok()
+    }
+
+    /// Finds out whether Redis lost its keys before `time`, unless a heartbeat has shown that.
+    pub(crate) async fn check_for_loss_before(&self, time: Millis) {
+        let is_checked = || self.condition.lock().is_checked_since(time);
+        if is_checked() {
+            return;
+        }
+        let _turn = self.heartbeat_turn.acquire().await;
+        if !is_checked() && self.phase() != Phase::Down {
+            let connections = self.connections.lock().clone();
+            let beat = self.beat(connections).await;
+            self.conclude(beat, false);
+        }
+    }
+
+    fn warn_of_memory(&self) {
+        if !self.has_warned_of_memory.swap(true, Relaxed) {
+            tracing::warn!("Redis is out of memory, so it takes no more answers for now");
+        }
     }
 
     fn fail(&self, error: &RedisError) {
@@ -117,7 +150,10 @@ impl Server {
     async fn check(&self) {
         let connections = self.connections.lock().clone();
         let was_down = self.phase() == Phase::Down;
+        let turn = self.heartbeat_turn.acquire().await;
         let mut beat = self.beat(connections).await;
+        // No call must wait while we connect again, and none makes a heartbeat during an outage.
+        let _turn = turn.ok().filter(|_| !was_down);
         // A Cluster's connections mend themselves, and know more nodes than the URL names.
         if was_down
             && beat.is_err()
@@ -125,6 +161,14 @@ impl Server {
         {
             beat = self.beat(new.clone()).await;
             *self.connections.lock() = new;
+        }
+        self.conclude(beat, was_down);
+    }
+
+    /// Takes in what came of a heartbeat. `was_down` says that Redis was down when it began.
+    fn conclude(&self, beat: RedisResult<Beat>, was_down: bool) {
+        if let Ok(beat) = &beat {
+            self.condition.lock().note_loss(beat);
         }
         match beat {
             // A command has failed since, which this heartbeat says nothing against.
@@ -166,12 +210,13 @@ async fn heartbeat(connections: [Connection; 2], keys: &Keys, id: &str) -> Redis
     script.arg(id).arg(LEASE.as_millis() as u64);
     // In a Cluster, a ping goes to every primary.
     let ping = redis::cmd("PING");
-    let ((), (micros, processes)): ((), (u64, u64)) = futures_util::future::try_join(
-        ping.exec_async(&mut answers),
-        script.invoke_async(&mut counts),
-    )
-    .await?;
-    Ok(Beat { time: micros as f64 / 1000.0, at: Instant::now(), processes })
+    let ((), (micros, processes, is_unknown)): ((), (u64, u64, bool)) =
+        futures_util::future::try_join(
+            ping.exec_async(&mut answers),
+            script.invoke_async(&mut counts),
+        )
+        .await?;
+    Ok(Beat { time: micros as f64 / 1000.0, at: Instant::now(), processes, is_unknown })
 }
 
 async fn within<T>(time: Duration, task: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
@@ -181,6 +226,11 @@ async fn within<T>(time: Duration, task: impl Future<Output = RedisResult<T>>) -
     }
     // If it was this process that stood still, the reply is there and only has yet to be read.
     timeout(time / 10, task).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+}
+
+/// Redis 6 wraps the error of a script in one of its own, so there the code is only in the text.
+fn is_out_of_memory(error: &RedisError) -> bool {
+    error.code() == Some("OOM") || error.detail().is_some_and(|text| text.contains("OOM command"))
 }
 
 fn problem(client: &Client, error: RedisError) -> Problem {

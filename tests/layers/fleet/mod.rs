@@ -3,6 +3,7 @@
 
 mod budgets;
 mod limits;
+mod losses;
 mod names;
 mod outages;
 mod waiting;

@@ -133,9 +133,14 @@ local function take_in_report(record, now)
   record.member = { number = report.number, expires = now + LEASE, calls = report.calls, held = {} }
   for index, terms in ipairs(report.counters) do
     record.member.held[terms.id] = terms.held
+    -- A server that has restarted from an older snapshot has less than the member has seen.
+    local counter = record.counters[index]
+    if terms.kind == 'period' and terms.period_ends == counter.ends then
+      counter.sum = max(counter.sum, terms.at_least)
+    end
     for _, change in ipairs(terms.changes) do
       if change.number > old.number then
-        KINDS[terms.kind].add(record.counters[index], terms, min(now, change.at), change.amount)
+        KINDS[terms.kind].add(counter, terms, min(now, change.at), change.amount)
       end
     end
   end
@@ -155,6 +160,9 @@ local function save(record, now)
   end
   local is_longer = ends > head.expires
   head.at, head.expires = now, is_longer and floor(min(ends, 2 ^ 46)) + TICK or head.expires
+  -- A full server refuses a script only at its first write, and never one that removes. Records are
+  -- small, and a budget must not stop counting because cached answers have taken all the memory.
+  redis.call('HDEL', record.key, '')
   redis.call('HSET', record.key, 'head', cmsgpack.pack(head), MEMBER, cmsgpack.pack(record.member), unpack(fields))
   if is_longer then
     redis.call('PEXPIREAT', record.key, string.format('%d', head.expires))

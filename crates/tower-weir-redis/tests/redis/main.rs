@@ -5,6 +5,7 @@ mod conformance;
 mod connecting;
 mod failures;
 mod format;
+mod losses;
 mod oddities;
 mod same_rule;
 mod sharing;

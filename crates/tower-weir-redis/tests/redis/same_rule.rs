@@ -59,6 +59,7 @@ fn random_record(random: &mut Rng, kind: RecordKind, name: String) -> RecordRepo
         is_even: false,
         as_generated: None,
         held: Weight::default(),
+        at_least: 0.0,
         changes: Vec::new(),
         claims: Vec::new(),
         wants_history: false,

@@ -2,17 +2,23 @@
 //!
 //! The store's record has what the fleet has spent in this period, and what each member's calls in
 //! flight hold. It grants a claim if anything is left. Amounts are in billionths.
+//!
+//! Money that is spent twice does not come back with the next window, as quota does. So once the
+//! store has lost its records, a budget claims nothing until all processes have had time to tell it
+//! again what they spent.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::membership::{Membership, Needs, answer_timeout};
 use super::names::{Fleet, RecordUse};
-use super::protocol::{Answer, Exchange, Health, Phase, RecordKind, Weight};
+use super::protocol::{
+    Answer, Exchange, Health, Millis, Phase, RECOVERY, RecordKind, TICK, Weight,
+};
 use super::shared_counter::{Shape, SharedCounter};
 use super::shared_record::SharedRecord;
 use super::sync::{Step, SyncTask};
-use super::time::{Now, duration};
+use super::time::{Now, duration, millis};
 use crate::admission::{Balance, Calendar, Held};
 use crate::support::clock::Time;
 use crate::support::setting::Share;
@@ -22,6 +28,10 @@ pub(crate) struct FleetBudget {
     membership: Membership<AllHeld>,
     /// It has one counter.
     record: SharedRecord,
+    /// When this budget's own record was last found to be gone, or zero.
+    lost_at: Millis,
+    /// The store's count of outages at the last answer.
+    outages: u64,
     _record: RecordUse,
 }
 
@@ -65,8 +75,11 @@ impl FleetBudget {
     ) -> Self {
         let mut record = fleet.record(RecordKind::Budget, Some(name));
         record.counters.push(SharedCounter::new("cost", Shape::Period(per), alert_at));
-        let membership = Membership::new(fleet);
-        Self { limit, membership, record, _record: fleet.note_use(Some(name), &limit) }
+        let mut membership = Membership::new(fleet);
+        // A budget's spending counts for long, and there may be very many budgets.
+        membership.linger = TICK / 2;
+        let (outages, _record) = (membership.health().outages, fleet.note_use(Some(name), &limit));
+        Self { limit, membership, record, lost_at: 0.0, outages, _record }
     }
 
     pub(crate) fn task(&self) -> &Arc<SyncTask> {
@@ -139,6 +152,9 @@ impl FleetBudget {
         let mut report = self.record.report(now.store);
         let counter = &mut report.counters[0];
         counter.size = self.limit as f64;
+        if health.outages != self.outages && report.born.is_some() {
+            counter.at_least = self.record.counters[0].fleet.used;
+        }
         counter.held = held_in_full(held.amount);
         counter.claims = claims.iter().copied().map(held_in_full).collect();
         let exchange = self.membership.begin_exchange(now.local);
@@ -156,6 +172,10 @@ impl FleetBudget {
     ) -> BudgetAnswer {
         if let Some(answer) = &answer {
             self.record.confirm(exchange, 0, answer);
+            self.outages = self.membership.health().outages;
+            if !answer.lost.is_empty() {
+                self.lost_at = answer.now;
+            }
         }
         let Some(answer) = self.membership.end_exchange(answer) else {
             return BudgetAnswer::default();
@@ -167,7 +187,9 @@ impl FleetBudget {
 
         let (health, mut granted) = (self.membership.health(), 0);
         for &amount in amounts.iter().take(answer.granted) {
-            if health.phase != Phase::Sharing && !self.has_room_in_share(*held, health, now) {
+            let is_sure =
+                health.phase == Phase::Sharing || self.has_room_in_share(*held, health, now);
+            if !is_sure || self.is_recovering(health, now) {
                 // The store must learn that the rest is not held after all.
                 self.membership.note_change();
                 break;
@@ -185,11 +207,17 @@ impl FleetBudget {
     /// True if it is worth asking the store.
     fn can_claim(&mut self, held: Held, health: Health, now: Time) -> bool {
         self.membership.denial_at(now).is_none()
+            && !self.is_recovering(health, now)
             && match health.phase {
                 Phase::Sharing => true,
                 Phase::Resuming => self.has_room_in_share(held, health, now),
                 Phase::Down => false,
             }
+    }
+
+    /// True while the store's count may lack what other processes have spent.
+    fn is_recovering(&self, health: Health, now: Time) -> bool {
+        self.membership.now(now).store < self.lost_at.max(health.lost_at) + millis(RECOVERY)
     }
 
     /// While the store does not know it all, each of the other processes is taken to spend as much,

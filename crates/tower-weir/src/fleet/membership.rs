@@ -3,6 +3,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::names::Fleet;
@@ -13,8 +14,8 @@ use crate::admission::MAX_TRANSIT;
 use crate::call::{Refusal, RefusalKind};
 use crate::support::clock::Time;
 
-/// How long an idle member stays ready to tell a restarted store what it has spent. After that it
-/// does so with its next call.
+/// How long an idle lane's task goes on watching the store's health. The spending of most lanes has
+/// lapsed by then, so they never need a recheck.
 const LINGER: Duration = Duration::from_secs(60);
 /// The most calls that one exchange claims. Redis runs nothing else meanwhile.
 const LARGEST_BATCH: usize = 64;
@@ -59,8 +60,10 @@ pub(super) struct Membership<D> {
     is_unanswered: bool,
     spoke_at: Time,
     busy_at: Time,
-    /// The store's count of outages, as last seen.
-    outages: u64,
+    /// How long the task of an idle member with spending goes on, before the rechecks take over.
+    pub(super) linger: Duration,
+    /// The store's count of outages and losses, as last seen.
+    upsets: u64,
     /// How many calls the next exchange may claim. It doubles while the store grants them all, so
     /// that a long queue takes few exchanges, and little is given back if the lane cannot use it.
     pub(super) batch: usize,
@@ -77,14 +80,15 @@ struct LastDenial<D> {
 impl<D> Membership<D> {
     pub(super) fn new(fleet: &Fleet) -> Self {
         Self {
-            task: SyncTask::new(fleet.store.clone()),
+            task: SyncTask::new(fleet),
             // A program may seed `fastrand` alike in every process.
             id: RandomState::new().hash_one(()),
             has_changed: false,
             is_unanswered: false,
             spoke_at: Time::ZERO,
             busy_at: Time::ZERO,
-            outages: fleet.store.0.health().outages,
+            linger: LINGER,
+            upsets: fleet.store.0.health().upsets(),
             batch: 1,
             last_denial: None,
         }
@@ -114,15 +118,17 @@ impl<D> Membership<D> {
         if needs.is_busy {
             self.busy_at = now;
         }
-        let is_back = std::mem::replace(&mut self.outages, health.outages) != health.outages;
-        self.has_changed |= is_back && (needs.holds || needs.has_spent);
+        let is_back = std::mem::replace(&mut self.upsets, health.upsets()) != health.upsets();
+        let must_recheck = self.task.must_recheck.swap(false, Relaxed);
+        self.has_changed |= (is_back || must_recheck) && (needs.holds || needs.has_spent);
+        self.task.has_spent.store(needs.has_spent, Relaxed);
         let must_renew = needs.holds && now >= self.spoke_at + LEASE / 3;
         let is_due = needs.is_due || self.has_changed || self.is_unanswered || must_renew;
         if is_due && health.phase != Phase::Down {
             return None;
         }
         // Spending that the store has not heard of is kept for as long as it counts.
-        let linger = if needs.has_spent { LINGER } else { TICK };
+        let linger = if needs.has_spent { self.linger } else { TICK };
         if now > self.busy_at + linger && !(is_due && needs.has_spent) {
             return Some(Step::Stop);
         }

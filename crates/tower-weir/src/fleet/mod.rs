@@ -13,10 +13,11 @@
 //! | `shared_quotas` | a lane's quotas in the store's terms |
 //! | `shared_record`, `shared_counter` | what a member has spent, until the store has confirmed it |
 //! | `membership`, `sync` | when a member speaks to the store, and the task that does so |
+//! | `recheck` | the task that has idle members look whether the store still has their spending |
 //! | `names` | the names of records |
 //! | `memory` | a store in memory, for tests |
 //!
-//! Only `sync` waits or does I/O. The rest runs under its lane's or budget's lock.
+//! Only `sync` and `recheck` wait or do I/O. The rest runs under its member's lock.
 
 mod budget;
 mod lane;
@@ -26,6 +27,7 @@ pub(crate) mod memory;
 mod names;
 mod own_share;
 pub(crate) mod protocol;
+mod recheck;
 mod shared_counter;
 mod shared_quotas;
 mod shared_record;

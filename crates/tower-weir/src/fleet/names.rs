@@ -7,12 +7,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 
 use super::protocol::{FleetStore, RecordKind};
+use super::recheck::Rechecks;
 use super::shared_record::SharedRecord;
 use crate::endpoint::disguise;
 use crate::support::setting::{Expect, Hook};
@@ -54,6 +56,7 @@ impl<'de> Deserialize<'de> for LayerName {
 /// One layer's way into a store.
 pub(crate) struct Fleet {
     pub(super) store: Store,
+    pub(super) rechecks: Arc<Rechecks>,
     /// What the names of all its records begin with.
     start: String,
     has_warned: AtomicBool,
@@ -67,7 +70,7 @@ impl Fleet {
             Some(name) => format!("{class}:{}", disguise(name.0.as_bytes())),
             None => class.into(),
         };
-        Self { store, start, has_warned: false.into() }
+        Self { rechecks: Rechecks::new(store.clone()), store, start, has_warned: false.into() }
     }
 
     /// The record of a lane or a budget, or with no `entry` that of the global limits.

@@ -18,6 +18,9 @@ pub type Millis = f64;
 pub const LEASE: Duration = Duration::from_secs(6);
 /// A member that waits speaks at least this often, and an idle one looks at the store's health.
 pub const TICK: Duration = Duration::from_secs(1);
+/// How long the processes have to tell a store that has lost its records what they spent: a tick to
+/// learn of the loss, one for their idle members to be started, and one to spare.
+pub const RECOVERY: Duration = TICK.saturating_mul(3);
 
 /// A place where processes keep one count. `tower_weir_redis::RedisStore` is the only one.
 #[diagnostic::on_unimplemented(
@@ -43,12 +46,23 @@ pub struct Health {
     pub phase: Phase,
     /// How often sharing has stopped.
     pub outages: u64,
+    /// How often the store has been found to have lost all of its records.
+    pub losses: u64,
+    /// When it was last found so, or zero.
+    pub lost_at: Millis,
     /// The size of the fleet, as last seen. At least 1.
     pub processes: u64,
     /// Calls are to be refused while the store is down.
     pub refuses: bool,
     /// The deadline of one exchange.
     pub timeout: Duration,
+}
+
+impl Health {
+    /// Rises whenever the store may have forgotten something.
+    pub fn upsets(&self) -> u64 {
+        self.outages + self.losses
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +189,9 @@ pub struct CounterReport {
     pub as_generated: Option<usize>,
     /// This member's calls in flight.
     pub held: Weight,
+    /// The count of a period that the member saw before an outage. A store that has restarted from
+    /// an older snapshot raises its own to this.
+    pub at_least: f64,
     pub changes: Vec<Change>,
     pub claims: Vec<Weight>,
     pub wants_history: bool,

@@ -201,6 +201,7 @@ impl SharedCounter {
             is_even: false,
             as_generated: None,
             held: Weight::default(),
+            at_least: 0.0,
             changes: changes.collect(),
             claims: Vec::new(),
             wants_history: now > self.history_at + window / HISTORIES,
@@ -225,6 +226,10 @@ impl SharedCounter {
 
     /// The store has lost everything, so the next `exchange` must tell all of it again.
     pub(super) fn resend_all(&mut self, exchange: u64) {
+        if let Shape::Period(_) = self.shape {
+            // Until the store answers, our part would count twice, and a budget would seem spent.
+            self.fleet.used = (self.fleet.used - (self.own() - self.unsent())).max(0.0);
+        }
         let all = self.own.iter().map(|(&slice, &sum)| (UnsentKey { exchange, slice }, sum));
         self.unsent = all.collect();
     }

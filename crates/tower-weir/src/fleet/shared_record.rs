@@ -41,6 +41,12 @@ impl SharedRecord {
         self.counters.iter().any(SharedCounter::has_spending)
     }
 
+    /// True if others have spent of this budget. Then a new record is a loss too, although this
+    /// member has nothing to tell again.
+    fn has_seen_budget_spent(&self) -> bool {
+        self.kind == RecordKind::Budget && self.counters.iter().any(|it| it.fleet.used > 0.0)
+    }
+
     /// The report for the next exchange, with no limits and no claims yet.
     pub(super) fn report(&mut self, now: Millis) -> RecordReport {
         self.number += 1;
@@ -48,7 +54,7 @@ impl SharedRecord {
             kind: self.kind,
             name: self.name.clone(),
             number: self.number,
-            born: self.born.filter(|_| self.has_spending()),
+            born: self.born.filter(|_| self.has_spending() || self.has_seen_budget_spent()),
             calls: 0,
             max_calls: None,
             paused_until: None,

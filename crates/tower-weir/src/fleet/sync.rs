@@ -7,14 +7,16 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::names::Store;
+use super::names::{Fleet, Store};
 use super::protocol::{Answer, Exchange};
+use super::recheck::Rechecks;
 use crate::support::worker::{Running, Worker};
 
 /// The store ends every exchange within its timeout. One that is out for this many times as long
@@ -37,7 +39,7 @@ pub(crate) enum Step<A> {
     Ask(Exchange, A),
     /// Nothing is due for this long, unless the task is woken.
     Rest(Duration),
-    /// The member is idle, and its next call will start the task again.
+    /// The member is idle, and its next call or a recheck will start the task again.
     Stop,
 }
 
@@ -45,6 +47,13 @@ pub(crate) struct SyncTask {
     pub(super) store: Store,
     worker: Arc<Worker>,
     turns: Mutex<Turns>,
+    rechecks: Arc<Rechecks>,
+    /// The member has spending that counts, so it must be started again after it stops.
+    pub(super) has_spent: AtomicBool,
+    /// The member has a note among the `rechecks`.
+    awaits_recheck: AtomicBool,
+    /// The member has been started in order to look at its record.
+    pub(super) must_recheck: AtomicBool,
 }
 
 #[derive(Default)]
@@ -56,8 +65,16 @@ struct Turns {
 }
 
 impl SyncTask {
-    pub(super) fn new(store: Store) -> Arc<Self> {
-        Arc::new(Self { store, worker: Arc::default(), turns: Mutex::default() })
+    pub(super) fn new(fleet: &Fleet) -> Arc<Self> {
+        Arc::new(Self {
+            store: fleet.store.clone(),
+            worker: Arc::default(),
+            turns: Mutex::default(),
+            rechecks: fleet.rechecks.clone(),
+            has_spent: false.into(),
+            awaits_recheck: false.into(),
+            must_recheck: false.into(),
+        })
     }
 
     /// Sees to it that the current runtime has a task for `member`. No lock may be held.
@@ -84,12 +101,32 @@ impl SyncTask {
                         continue;
                     }
                     Step::Rest(time) => time,
-                    Step::Stop if running.try_stop() => return,
+                    Step::Stop if running.try_stop() => return self.recheck_later(&member),
                     Step::Stop => continue,
                 },
             };
             _ = timeout(rest, woken).await;
         }
+    }
+
+    /// Has a member that stops with spending started again, unless it is dropped first.
+    fn recheck_later(self: &Arc<Self>, member: &Arc<impl Member>) {
+        if !self.has_spent.load(Relaxed) {
+            return;
+        }
+        if !self.awaits_recheck.swap(true, Relaxed) {
+            let (task, member) = (Arc::downgrade(self), Arc::downgrade(member));
+            self.rechecks.add(Box::new(move || {
+                let (Some(task), Some(member)) = (task.upgrade(), member.upgrade()) else {
+                    return false;
+                };
+                task.awaits_recheck.store(false, Relaxed);
+                task.must_recheck.store(true, Relaxed);
+                task.start(&member);
+                true
+            }));
+        }
+        self.rechecks.keep_running();
     }
 
     /// If another task has the turn, says how long that may last.

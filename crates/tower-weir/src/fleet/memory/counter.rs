@@ -54,6 +54,13 @@ impl StoredCounter {
         }
     }
 
+    /// Raises a period's count to what the member has seen of it.
+    pub(super) fn restore(&mut self, terms: &CounterReport) {
+        if terms.kind == CounterKind::Period && terms.period_ends == self.period_ends {
+            self.sum = self.sum.max(terms.at_least);
+        }
+    }
+
     /// An amount below zero corrects what was added at that time.
     pub(super) fn add(&mut self, terms: &CounterReport, at: Millis, amount: f64) {
         match terms.kind {

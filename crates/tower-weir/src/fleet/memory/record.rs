@@ -78,6 +78,7 @@ impl Record {
         let counted = self.members.insert(member.into(), new).map_or(0, |old| old.number);
         for terms in &report.counters {
             let counter = self.counters.entry(terms.id.clone()).or_default();
+            counter.restore(terms);
             for change in terms.changes.iter().filter(|change| change.number > counted) {
                 counter.add(terms, change.at.min(now), change.amount as f64);
             }

@@ -39,6 +39,8 @@ struct State {
     is_down: bool,
     resuming_until: Option<Instant>,
     outages: u64,
+    losses: u64,
+    lost_at: Millis,
     exchanges: u64,
 }
 
@@ -82,9 +84,21 @@ impl MemoryServer {
         state.resuming_until = Some(Instant::now() + RESUMING);
     }
 
-    /// Loses every record.
+    /// Loses every record, in a way that the processes notice.
     pub fn flush(&self) {
+        let mut state = self.0.state.lock();
+        state.records.clear();
+        state.losses += 1;
+        state.lost_at = self.now();
+    }
+
+    /// Loses every record with no other sign, as a full Redis does that may evict keys.
+    pub fn evict(&self) {
         self.0.state.lock().records.clear();
+    }
+
+    fn now(&self) -> Millis {
+        millis(self.0.started + self.0.clock.now())
     }
 
     /// How many exchanges it has done.
@@ -139,6 +153,8 @@ impl FleetStore for MemoryStore {
         Health {
             phase,
             outages: state.outages,
+            losses: state.losses,
+            lost_at: state.lost_at,
             processes: state.processes,
             refuses: self.refuses,
             timeout: TIMEOUT.max(2 * state.round_trip),
@@ -146,7 +162,7 @@ impl FleetStore for MemoryStore {
     }
 
     fn now(&self) -> Millis {
-        millis(self.server.0.started + self.server.0.clock.now())
+        self.server.now()
     }
 
     fn fleet_id(&self) -> u64 {

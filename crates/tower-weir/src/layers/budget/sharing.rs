@@ -45,7 +45,8 @@ impl Member for Budget {
                 waiter.decide(Ok(hold));
             }
         }
-        self.queue.wake();
+        // The driver must look even if the queue is empty now, or it would sleep on for minutes.
+        self.queue.driver().wake();
         self.raise(result.thresholds);
     }
 }
