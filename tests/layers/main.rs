@@ -11,6 +11,7 @@ mod circuit_breaker;
 mod composition;
 mod config;
 mod contracts;
+mod costs;
 mod custom_layers;
 mod extremes;
 mod faults;

@@ -14,4 +14,5 @@ mod hostile;
 mod no_answers;
 mod quotas;
 mod recorded;
+mod recorded_usage;
 mod stateful;

@@ -60,7 +60,7 @@ async fn healthy_calls_log_nothing_above_debug_even_when_they_wait() {
     let capture = Capture::start();
     let weir = stack("cache = {}\nsingle_flight = {}\nlimit.rpm = 1\nbudget.limit = 5");
     let client = weir.layer(Sim::new());
-    send_all(&client, [chat(), chat(), chat().stream()]).await;
+    send_all(&client, [chat(), chat(), chat().stream_with_usage()]).await;
     send(&client, chat()).await;
     let events = capture.events();
     assert!(events.iter().all(|event| event.level() >= Level::DEBUG), "{events:?}");
@@ -112,4 +112,22 @@ async fn two_limiters_that_share_a_count_with_different_limits_are_warned_of_onc
             |event: &&crate::capture::Entry| event.get("message").contains("need a name");
         assert_eq!(capture.events().iter().filter(is_clash).count(), warnings);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_estimate_under_a_budget_and_a_part_with_no_price_are_each_warned_of_once() {
+    let capture = Capture::start();
+    let client = stack("budget.limit = 5").layer(Sim::builder().prompt_cache(true).build());
+    for _ in 0..3 {
+        send(&client, chat().stream()).await;
+        send(&client, Chat::sized(5000, 5)).await;
+    }
+    let events = capture.events();
+    let warnings = events.iter().filter(|event| event.level() == Level::WARN);
+    let warnings = Vec::from_iter(warnings.map(|it| (it.get("message"), it.get("part"))));
+    let expected = [
+        ("an answer reported no usage, so the budget relies on estimates; see ask_for_usage", ""),
+        ("a part of a call has no price, so its cost is approximate", "cached_input"),
+    ];
+    assert_eq!(warnings, expected);
 }

@@ -147,3 +147,11 @@ struct TestingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/groups.md")]
 struct GroupsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/costs.md")]
+struct CostsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/budgets.md")]
+struct BudgetsGuide;

@@ -108,8 +108,10 @@ impl Forecaster {
     }
 
     pub(crate) fn learn_input(&mut self, request: &Summary, real: u64) {
-        if request.is_all_text && request.input > 0 {
-            let estimate = request.input as f64;
+        if request.is_all_text && request.sure_input > 0 {
+            // The rest of such a request's input is a fixed addend, which no ratio must take in.
+            let real = real.saturating_sub(request.input - request.sure_input);
+            let estimate = request.sure_input as f64;
             self.ratio.add(real as f64 / estimate, (USUAL_INPUT / estimate).max(1.0), estimate);
         }
     }

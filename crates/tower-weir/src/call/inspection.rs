@@ -17,6 +17,7 @@ pub(crate) struct Inspection {
     pub(crate) max_body_bytes: Option<Count>,
     pub(crate) ignore_headers: Vec<Header>,
     pub(crate) scope: Option<Scope>,
+    pub(crate) ask_for_usage: Option<bool>,
     /// The scopes of further `InspectLayer`s above, innermost first.
     #[serde(skip)]
     outer_scopes: Vec<Scope>,
@@ -48,6 +49,7 @@ impl Inspection {
             max_body_bytes: body_limits.min_by_key(|limit| limit.0),
             ignore_headers: [&self.ignore_headers[..], &outer.ignore_headers].concat(),
             scope: self.scope.clone(),
+            ask_for_usage: self.ask_for_usage.or(outer.ask_for_usage),
             outer_scopes: outer_scopes.cloned().collect(),
             apis: [&self.apis[..], &outer.apis].concat(),
             tokenizer: self.tokenizer.clone().or_else(|| outer.tokenizer.clone()),

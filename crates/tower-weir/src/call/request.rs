@@ -20,7 +20,9 @@ use super::state::CallState;
 use super::terms::Terms;
 use super::urgency::Urgency;
 use crate::body::{Body, BufferError};
-use crate::provider::{Fault, Format, Mask, PricedAs, ScanOptions, Summary, headers};
+use crate::provider::{
+    Fault, Format, Mask, PricedAs, ScanOptions, Summary, has_model_in_form, headers,
+};
 use crate::support::delay::Delays;
 use crate::support::store::Identity;
 
@@ -126,7 +128,7 @@ impl Call {
             && scanned.is_same_as(&self.head, body)
     }
 
-    /// True if the body is JSON that is not in memory yet.
+    /// True if the body is not in memory yet, and is JSON or a form with a model that has a price.
     pub(super) fn needs_buffering(&self) -> bool {
         if self.body.in_memory().is_some() {
             return false;
@@ -136,7 +138,10 @@ impl Call {
         let is = |name: &str, end: char| {
             kind.split(end).next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case(name))
         };
-        is("application/json", ';') || (self.format.is_understood() && !is("multipart", '/'))
+        let is_priced_upload = self.settings.has_prices && has_model_in_form(&self.head);
+        is_priced_upload
+            || is("application/json", ';')
+            || (self.format.is_understood() && !is("multipart", '/'))
     }
 
     pub(super) async fn buffer(&mut self) -> Result<(), BufferError> {

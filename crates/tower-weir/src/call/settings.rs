@@ -39,6 +39,12 @@ pub(crate) struct ChainSettings {
     pub(crate) total: Option<Duration>,
     /// The limiter's bound on the requests that are still being read.
     pub(crate) reading_bound: Option<Arc<ReadingBound>>,
+    /// A layer in the chain has prices, so it matters which model a call is for.
+    pub(crate) has_prices: bool,
+    pub(crate) has_budget: bool,
+    /// The service below this chain is known to lead to more of our layers, which then ask streams
+    /// for their usage. A layer in between sees the request as its caller made it.
+    pub(crate) leaves_asking_to_others: bool,
     /// The cache's store, for a layer that can keep the parts of an answer.
     pub(crate) store: Option<Arc<Store>>,
     /// The closures that tell lanes, circuits and budgets apart. Calls that differ in one of them

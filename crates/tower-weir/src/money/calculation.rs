@@ -5,7 +5,7 @@
 //! booked at the nearest one, so that it is never free, and the gap is noted.
 
 use super::cost::Cost;
-use super::model::ModelPrices;
+use super::model::{ModelPrices, SearchUnit};
 use super::price::{Part, Price};
 use crate::provider::{Billing, CacheWriteFactors, Usage};
 
@@ -106,7 +106,11 @@ impl Calculation<'_> {
 
     /// The fees for the searches in `usage`.
     pub(super) fn cost_of_searches(&self, usage: &Usage, gaps: &mut Gaps) -> Cost {
-        let count = usage.searches();
+        let count = match self.prices.search_unit {
+            SearchUnit::Search => usage.searches(),
+            SearchUnit::CallThatSearched => usage.searches().min(1),
+            SearchUnit::EveryCall => usage.searches().max(1),
+        };
         if count == 0 {
             return Cost::ZERO;
         }
@@ -229,15 +233,6 @@ impl Calculation<'_> {
             }
             _ => Some(price),
         }
-    }
-}
-
-impl Price {
-    /// The cost of the tokens in `usage` at these prices alone.
-    pub(crate) fn of(&self, usage: &Usage) -> Option<Cost> {
-        let prices = &ModelPrices::new(super::model::Schedule::new(*self));
-        let calculation = Calculation { prices, billing: None, write_factors: None };
-        calculation.cost_of_tokens(usage, &mut Gaps::default())
     }
 }
 

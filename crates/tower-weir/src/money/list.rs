@@ -1,21 +1,26 @@
 //! All prices at one moment, and the cost of a bill at those prices.
 //!
-//! The name of the route's
+//! The tables that the user wrote win over the price file. Within each, the name of the route's
 //! target comes first, then the model that the request names, and then the one that the response
 //! names.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use super::calculation::{Calculation, Gap, Gaps};
 use super::cost::Cost;
+use super::file::{Match, PriceFile, without_date};
 use super::model::ModelPrices;
 use super::price::{Part, Price};
-use crate::provider::{Bill, Billing, CacheWriteFactors, Summary};
-use crate::support::setting::ByModel;
+use crate::provider::{Bill, Billing, CacheWriteFactors, Summary, Usage};
+use crate::support::setting::{ByModel, ConfigWarning};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PriceList {
     pub(super) tables: ByModel<ModelPrices>,
+    pub(super) file: Option<Arc<PriceFile>>,
+    /// Set once its warnings are in the log, so that a meter and a budget do not both write them.
+    pub(super) is_logged: Arc<OnceLock<()>>,
 }
 
 /// The names under which the prices of a request may stand.
@@ -31,7 +36,11 @@ pub(crate) struct ModelNames<'a> {
 
 impl<'a> ModelNames<'a> {
     pub(crate) fn of(request: &'a Summary) -> Self {
-        Self { host: request.host(), target: request.priced_as.as_deref(), model: request.model() }
+        Self {
+            host: request.host(),
+            target: request.priced_as.as_deref(),
+            model: request.priced_model(),
+        }
     }
 }
 
@@ -44,6 +53,10 @@ pub(crate) struct Priced {
 }
 
 impl PriceList {
+    pub(super) fn new(tables: ByModel<ModelPrices>, file: Option<Arc<PriceFile>>) -> Self {
+        Self { tables, file, is_logged: Arc::default() }
+    }
+
     /// What `bill` costs, or `None` if its model has no price. It warns of each approximation, the
     /// first time that the model needs it.
     pub(crate) fn cost(&self, names: ModelNames<'_>, bill: Bill<'_>) -> Option<Priced> {
@@ -54,62 +67,89 @@ impl PriceList {
         let mut gaps = Gaps::default();
         let cost = self.calculate(found, names, bill, &mut gaps)?;
         if !gaps.is_empty() {
-            warn_once(found, names.model.or(bill.model), gaps);
+            warn_once(found.prices, names.model.or(bill.model), gaps);
         }
         Some(Priced { cost, is_approximate: !gaps.is_empty() })
     }
 
+    /// What `bill` would cost. It is only a forecast, so nothing is warned of.
+    pub(crate) fn forecast(&self, names: ModelNames<'_>, bill: Bill<'_>) -> Option<Cost> {
+        self.calculate(self.find(names, bill.model)?, names, bill, &mut Gaps::default())
+    }
+
+    /// What `usage` would cost at the dearest model, for a call whose own model has no price.
+    pub(crate) fn at_dearest(&self, usage: Usage) -> Option<Cost> {
+        let of_file = self.file.as_ref().and_then(|file| file.dear_model());
+        let cost_at = |prices| {
+            let calculation = Calculation { prices, billing: None, write_factors: None };
+            calculation.cost_of_tokens(&usage, &mut Gaps::default())
+        };
+        self.tables.0.values().chain(of_file).filter_map(cost_at).max()
+    }
+
+    /// True if the model has prices, and all of them are zero.
+    pub(crate) fn is_free(&self, names: ModelNames<'_>) -> bool {
+        self.find(names, None).is_some_and(|found| found.prices.all().all(Price::is_free))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.tables.0.is_empty()
+        self.tables.0.is_empty() && self.file.is_none()
     }
 
     /// What is valid in these prices, and yet unlikely to be what was meant.
-    pub(super) fn warnings(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<ConfigWarning> {
         let mut warnings = Vec::new();
         for (name, prices) in &self.tables.0 {
-            if name.strip_suffix('*').unwrap_or(name).contains('*') {
-                warnings.push(format!(
-                    "`prices.{name:?}` matches no model, since `*` stands for other characters \
-                     only at the end of a name"
-                ));
-            }
+            let key = format!("prices.{name:?}");
+            warnings.extend(ConfigWarning::of_misplaced_wildcard(&key, name));
             let lost = prices.all().flat_map(|price| price.rounded_to_zero());
-            warnings.extend(lost.map(|part| rounds_to_zero(name, part)));
+            warnings.extend(lost.map(|part| rounds_to_zero(&key, part)));
             for tier in prices.tiers.keys().filter(|tier| Billing::is_standard_tier(tier)) {
-                warnings.push(format!(
-                    "`prices.{name:?}.tiers.{tier}` has no effect, since that tier has the \
-                     model's own prices"
-                ));
+                let problem = "has no effect, since that tier has the model's own prices";
+                warnings.push(ConfigWarning::new(format!("{key}.tiers.{tier}"), problem));
             }
         }
+        warnings.extend(self.file.iter().flat_map(|file| file.warnings.iter().cloned()));
         warnings
     }
 
-    fn find(&self, names: ModelNames<'_>, answered_as: Option<&str>) -> Option<&ModelPrices> {
-        (names.target.and_then(|target| self.tables.0.get(target)))
-            .or_else(|| self.tables.get(names.model))
-            .or_else(|| self.tables.get(answered_as))
+    /// Writes the warnings to the log, unless that has been done.
+    pub(super) fn log_warnings(&self) {
+        if self.is_logged.set(()).is_ok() {
+            self.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
     }
 
-    /// The ordinary prices of a route's `target`, if it has its own, and else those of the model.
-    pub(super) fn base(&self, target: Option<&str>, model: Option<&str>) -> Option<&Price> {
-        Some(&self.find(ModelNames { host: "", target, model }, None)?.standard.base)
+    fn find(&self, names: ModelNames<'_>, answered_as: Option<&str>) -> Option<Match<'_>> {
+        let in_tables = (names.target.and_then(|target| self.tables.0.get(target)))
+            .or_else(|| self.tables.get(names.model))
+            .or_else(|| self.tables.get(answered_as))
+            // A provider answers with a dated name for a model that callers know without the date.
+            .or_else(|| self.tables.get(without_date(answered_as?)));
+        if let Some(prices) = in_tables {
+            return Some(Match { prices, is_of_another_host: false });
+        }
+        let file = self.file.as_ref()?;
+        names.model.into_iter().chain(answered_as).find_map(|model| file.find(names.host, model))
     }
 
     fn calculate(
         &self,
-        found: &ModelPrices,
+        found: Match<'_>,
         names: ModelNames<'_>,
         bill: Bill<'_>,
         gaps: &mut Gaps,
     ) -> Option<Cost> {
+        if found.is_of_another_host {
+            gaps.note(Gap::Host);
+        }
         if bill.billing.is_some_and(|billing| billing.has_unmetered_tool) {
             gaps.note(Gap::Tool);
         }
         let has_writes = bill.usage.cache_write_tokens() > 0;
         let mut own_names = names.model.into_iter().chain(bill.model).filter(|_| has_writes);
         let write_factors = own_names.find_map(CacheWriteFactors::of);
-        let main = Calculation { prices: found, billing: bill.billing, write_factors };
+        let main = Calculation { prices: found.prices, billing: bill.billing, write_factors };
 
         let mut cost = main.cost_of_searches(&bill.usage, gaps);
         let passes = bill.billing.map_or(&[][..], |billing| &billing.passes);
@@ -133,15 +173,14 @@ impl PriceList {
         if found.is_none() {
             gaps.note(Gap::PassModel);
         }
-        found
+        found.map(|found| found.prices)
     }
 }
 
-fn rounds_to_zero(name: &str, part: Part) -> String {
-    let unit =
-        if part.side().is_some() { "Prices are for a million tokens" } else { "It is for one" };
-    let key = part.key();
-    format!("`{key}` of `prices.{name:?}` rounds to zero, which makes that part free. {unit}")
+fn rounds_to_zero(table: &str, part: Part) -> ConfigWarning {
+    let hint = if part.side().is_some() { "; prices are for a million tokens" } else { "" };
+    let problem = format!("rounds to zero, which makes that part free{hint}");
+    ConfigWarning::new(format!("{table}.{}", part.key()), problem)
 }
 
 fn warn_once(prices: &ModelPrices, model: Option<&str>, gaps: Gaps) {

@@ -17,10 +17,22 @@ pub(super) struct ModelPrices {
     pub(super) tiers: BTreeMap<String, Schedule>,
     /// What the prices of tokens are multiplied by for a call that is confined to a region.
     pub(super) regions: BTreeMap<String, f64>,
+    pub(super) search_unit: SearchUnit,
     /// The real prices change with the hour or the date, which we do not follow.
     pub(super) varies_with_time: bool,
     /// The approximations that have been warned of, as the bits of a `Gaps`.
     pub(super) warned: Arc<AtomicU32>,
+}
+
+/// What the price of a search is charged for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum SearchUnit {
+    /// Each search that the usage counts.
+    Search,
+    /// Each call that searched, however often.
+    CallThatSearched,
+    /// Each call, since the model always searches. More searches cost more, if they are counted.
+    EveryCall,
 }
 
 /// The prices of one service tier.
@@ -44,6 +56,7 @@ impl ModelPrices {
             standard,
             tiers: BTreeMap::new(),
             regions: BTreeMap::new(),
+            search_unit: SearchUnit::Search,
             varies_with_time: false,
             warned: Arc::default(),
         }
@@ -66,5 +79,11 @@ impl Schedule {
             Some((&above, price)) => Band { price, above: Some(above) },
             None => Band { price: &self.base, above: None },
         }
+    }
+
+    /// This schedule with the prices of tokens multiplied by `factor`.
+    pub(super) fn times(&self, factor: f64) -> Self {
+        let above = self.above.iter().map(|(&tokens, price)| (tokens, price.times(factor)));
+        Self { base: self.base.times(factor), above: above.collect() }
     }
 }

@@ -148,12 +148,25 @@ impl Price {
         self.0[part as usize].map(|price| price.0)
     }
 
+    /// Every price, multiplied by `factor`. Fees that do not count tokens stay as they are.
+    pub(super) fn times(mut self, factor: f64) -> Self {
+        for part in Part::ALL.into_iter().filter(|part| part.side().is_some()) {
+            self.0[part as usize] = self.get(part).map(|price| Amount(price * factor));
+        }
+        self
+    }
+
     /// The parts whose price is above zero, and yet too small to count.
     pub(super) fn rounded_to_zero(&self) -> impl Iterator<Item = Part> {
         let is_lost = |part: Part, price: f64| price > 0.0 && part.picos_each(price) == 0;
         Part::ALL
             .into_iter()
             .filter(move |&part| self.get(part).is_some_and(|it| is_lost(part, it)))
+    }
+
+    /// True if every price that is given is zero.
+    pub(super) fn is_free(&self) -> bool {
+        self.0.iter().flatten().all(|price| price.0 == 0.0)
     }
 }
 

@@ -1,16 +1,27 @@
 //! The handle by which users and layers share a list of prices.
+//!
+//! The list itself never changes. New prices are a new list, which takes the old one's place in
+//! one step, so no call is ever priced by half of each.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Deserializer};
 
+use super::file::PriceFile;
 use super::list::PriceList;
 use super::model::{ModelPrices, Schedule};
 use super::price::Price;
-use crate::support::setting::{ByModel, Count};
+use crate::support::setting::{ByModel, ConfigError, ConfigWarning, Count};
 
-/// A [`Price`] for each model. None are built in, since they go stale.
+/// The prices of models: those that you set, and those in a price file. None are built in, since
+/// they go stale.
+///
+/// Clones share their prices, so [`replace`](Self::replace) and [`reload`](Self::reload) reach
+/// every layer that was given one. A builder method makes prices that are apart from all earlier
+/// clones.
 ///
 /// ```
 /// use tower_weir::{Price, Prices};
@@ -22,7 +33,7 @@ use crate::support::setting::{ByModel, Count};
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Prices(Arc<PriceList>);
+pub struct Prices(Arc<RwLock<Arc<PriceList>>>);
 
 impl Prices {
     /// A table with no prices.
@@ -58,28 +69,84 @@ impl Prices {
         self.with_model(model, |prices| _ = prices.standard.above.insert(input_tokens, price))
     }
 
-    /// What is unlikely to be meant in these prices, such as one that rounds to zero.
-    pub fn warnings(&self) -> Vec<String> {
+    /// Reads a price file in LiteLLM's format, for the models that [`model`](Self::model) gives no
+    /// price. This blocks while it reads.
+    ///
+    /// An entry that cannot be understood is skipped, and named in [`warnings`](Self::warnings).
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is not JSON, or has no prices.
+    pub fn price_file(self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let file = Arc::new(PriceFile::read(path.as_ref())?);
+        Ok(self.with(|list| list.file = Some(file)))
+    }
+
+    /// Reads the [price file](Self::price_file) again. This blocks while it reads.
+    ///
+    /// # Errors
+    ///
+    /// If there is no price file, or it cannot be read now. The old prices then stay in force.
+    pub fn reload(&self) -> Result<(), ConfigError> {
+        let old = self.current().file.clone();
+        let old = old.ok_or_else(|| ConfigError::new("price_file", "is not set"))?;
+        let new = Arc::new(PriceFile::read(&old.path)?);
+        let mut list = self.0.write();
+        // The prices may have been replaced while the file was read, and that is the later wish.
+        if list.file.as_ref().is_some_and(|file| file.path == new.path) {
+            *list = Arc::new(PriceList::new(list.tables.clone(), Some(new)));
+        }
+        drop(list);
+        self.log_warnings();
+        Ok(())
+    }
+
+    /// Puts the prices of `new` in force, in place of all of these. Nothing that has been spent or
+    /// counted changes.
+    pub fn replace(&self, new: &Self) {
+        let new = new.current();
+        new.log_warnings();
+        *self.0.write() = new;
+    }
+
+    /// What is unlikely to be meant in these prices, such as one that rounds to zero, and the
+    /// entries of the price file that were skipped. They are also logged when the prices come
+    /// into use.
+    pub fn warnings(&self) -> Vec<ConfigWarning> {
         self.current().warnings()
     }
 
     /// The prices that are in force now.
     pub(crate) fn current(&self) -> Arc<PriceList> {
-        self.0.clone()
+        self.0.read().clone()
+    }
+
+    /// Writes the warnings to the log, unless that has been done.
+    pub(crate) fn log_warnings(&self) {
+        self.current().log_warnings();
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.current().is_empty()
     }
 
-    /// The ordinary prices of a route's `target`, if it has its own, and else those of the model.
-    pub(crate) fn get(&self, target: Option<&str>, model: Option<&str>) -> Option<&Price> {
-        self.0.base(target, model)
+    /// The same prices, apart from all clones of these.
+    pub(crate) fn detached(&self) -> Self {
+        Self::of(self.current())
     }
 
-    fn with(mut self, change: impl FnOnce(&mut PriceList)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    fn of(list: Arc<PriceList>) -> Self {
+        Self(Arc::new(RwLock::new(list)))
+    }
+
+    fn with(self, change: impl FnOnce(&mut PriceList)) -> Self {
+        let mut list = self.current();
+        // Unless there are clones, this leaves one owner of the list, which then is not copied.
+        drop(self);
+        let changed = Arc::make_mut(&mut list);
+        change(changed);
+        changed.is_logged = Arc::default();
+        Self::of(list)
     }
 
     #[track_caller]
@@ -97,12 +164,13 @@ impl Prices {
 impl<'de> Deserialize<'de> for Prices {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let tables = ByModel::deserialize(from)?;
-        Ok(Self(Arc::new(PriceList { tables })))
+        Ok(Self::of(Arc::new(PriceList::new(tables, None))))
     }
 }
 
 impl fmt::Debug for Prices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Prices").field(&self.current()).finish()
+        let list = self.current();
+        f.debug_struct("Prices").field("models", &list.tables.0).field("file", &list.file).finish()
     }
 }

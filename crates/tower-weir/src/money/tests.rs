@@ -1,4 +1,4 @@
-//! Costs at prices from tables.
+//! Costs at prices from tables. `file/tests.rs` has those at prices from a file.
 
 use super::{ModelNames, Price, Priced, Prices};
 use crate::provider::{Bill, Billing, Details, Pass, Usage};
@@ -122,7 +122,7 @@ fn each_pass_has_its_own_model_and_its_own_length() {
         let billing = Billing { passes, ..Billing::default() };
         cost_with(&prices, "small", Usage::new(3 * MILLION, 0), billing)
     };
-    assert_eq!(["large", "unknown"].map(with_advisor), ["7", "~3"]);
+    assert_eq!(["large", "large-20260101", "unknown"].map(with_advisor), ["7", "7", "~3"]);
 }
 
 #[test]
@@ -149,9 +149,9 @@ fn what_is_valid_and_yet_does_nothing_is_warned_of() {
         by-token = { input = 0.0000002, output = 1, tiers.default = { input = 2 } }
         "#,
     );
-    let warnings = prices.warnings();
+    let warnings = Vec::from_iter(prices.warnings().iter().map(ToString::to_string));
     assert_eq!(warnings.len(), 3, "{warnings:?}");
-    assert!(warnings[0].starts_with(r#"`input` of `prices."by-token"` rounds to zero"#));
+    assert!(warnings[0].starts_with(r#"`prices."by-token".input` rounds to zero"#));
     assert!(warnings[1].starts_with(r#"`prices."by-token".tiers.default` has no effect"#));
     assert!(warnings[2].starts_with(r#"`prices."gpt-*-mini"` matches no model"#));
 }

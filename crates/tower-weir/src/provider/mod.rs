@@ -50,12 +50,17 @@ pub(crate) use dialect::{Format, Vectors, grpc};
 pub(crate) use fingerprint::Fingerprint;
 pub use host::Charge;
 pub(crate) use host::Host;
+pub(crate) use interface::CacheLifetime;
 pub(crate) use judgement::{Fault, Judgement, Owner, Refund};
 pub(crate) use portion::Portion;
 pub(crate) use references::{ReferenceReader, references_in};
-pub(crate) use request::{Prefixes, PricedAs, ScanOptions, Summary, Tokenizer};
-pub(crate) use response::{Ending, QuotaReading, Reader, quota_readings};
-pub(crate) use rewrite::{ApiKey, BaseUrl, Credential, Destination, Inputs, KeySource, Mask};
+pub(crate) use request::{
+    Metering, Prefixes, PricedAs, ScanOptions, Summary, Tokenizer, has_model_in_form,
+};
+pub(crate) use response::{Ending, QuotaReading, Reader, UsageEventFilter, quota_readings};
+pub(crate) use rewrite::{
+    ApiKey, BaseUrl, Credential, Destination, Inputs, KeySource, Mask, usage_option,
+};
 pub(crate) use sigv4::{covers as signature_covers, is_signed};
 pub use tokens::Tokens;
 pub(crate) use usage::Unit;

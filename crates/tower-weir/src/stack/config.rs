@@ -1,5 +1,7 @@
 //! The configuration file.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Deserializer};
 
 use super::outline::{Outline, Outlined};
@@ -50,6 +52,7 @@ pub(super) struct Tables {
     pub(super) batch: Option<batch::Settings>,
     pub(super) routes: Option<route::Settings>,
     pub(super) prices: Prices,
+    price_file: Option<PathBuf>,
     pub(super) budget: Option<budget::Settings>,
     pub(super) inspect: Option<Inspection>,
 }
@@ -62,7 +65,8 @@ impl<'de> Deserialize<'de> for Config {
 }
 
 impl Config {
-    /// What is valid here, but is probably not what was meant.
+    /// What is valid here, but is probably not what was meant. This reads the `price_file`, and
+    /// names the entries of it that are skipped.
     ///
     /// ```
     /// let config: tower_weir::Config = toml::from_str(r#"limit.models."gpt-*-mini".rpm = 50"#)?;
@@ -71,6 +75,23 @@ impl Config {
     /// # Ok::<(), tower::BoxError>(())
     /// ```
     pub fn warnings(&self) -> Vec<ConfigWarning> {
+        // A price file that cannot be read is no warning, but an error when the stack is made.
+        let prices = self.tables.all_prices().unwrap_or_else(|_| self.tables.prices.clone());
+        [self.warnings_but_for_prices(), prices.warnings()].concat()
+    }
+
+    /// Takes the relative paths in this configuration to start at `folder`, which is that of its
+    /// file. Otherwise they start at the working directory.
+    #[must_use]
+    pub fn relative_to(mut self, folder: impl AsRef<Path>) -> Self {
+        if let Some(path) = &mut self.tables.price_file {
+            *path = folder.as_ref().join(&path);
+        }
+        self
+    }
+
+    /// Prices log their own warnings, when a layer is given them.
+    fn warnings_but_for_prices(&self) -> Vec<ConfigWarning> {
         let mut warnings = Vec::new();
         if self.outline.is_blank() {
             warnings.push(ConfigWarning::of_all(
@@ -81,37 +102,45 @@ impl Config {
         warnings
     }
 
-    /// The settings, once they have been checked and their warnings logged.
+    /// The settings, once they have been checked and their warnings logged. Their `prices` then
+    /// have those of the price file too.
     pub(super) fn into_tables(self) -> Result<Tables, ConfigError> {
         self.tables.check()?;
-        for warning in self.warnings() {
+        for warning in self.warnings_but_for_prices() {
             tracing::warn!("{warning}");
         }
-        Ok(self.tables)
+        Ok(Tables { prices: self.tables.all_prices()?, ..self.tables })
     }
 
-    /// Only a `*` at the end of a model's name is a wildcard. Any other is taken literally.
+    /// The prices find their own.
     fn misplaced_wildcards(&self) -> impl Iterator<Item = ConfigWarning> {
         self.outline.entries().filter_map(|(key, value)| {
             let model = match key.names()[..] {
                 ["limit", "pools", "models"] => value?,
                 _ if key.is_in_list() => return None,
-                ["limit" | "timeout", "models", model] | ["prices" | "routes", model] => model,
+                ["limit" | "timeout", "models", model] | ["routes", model] => model,
                 _ => return None,
             };
-            let problem = "matches no model, since `*` is a wildcard only at the end of a name";
-            let is_misplaced = model.strip_suffix('*').unwrap_or(model).contains('*');
-            is_misplaced.then(|| ConfigWarning::new(key, problem))
+            ConfigWarning::of_misplaced_wildcard(key, model)
         })
     }
 }
 
 impl Tables {
+    /// The prices of the tables and of the file. No other stack shares them.
+    fn all_prices(&self) -> Result<Prices, ConfigError> {
+        let prices = self.prices.detached();
+        match &self.price_file {
+            Some(path) => prices.price_file(path),
+            None => Ok(prices),
+        }
+    }
+
     /// Finds keys that contradict each other.
     fn check(&self) -> Result<(), ConfigError> {
         self.limit.check()?;
-        if self.budget.is_some() && self.prices.is_empty() {
-            let problem = "needs a `[prices.MODEL]` table for each model";
+        if self.budget.is_some() && self.prices.is_empty() && self.price_file.is_none() {
+            let problem = "needs a `[prices.MODEL]` table for each model, or a `price_file`";
             return Err(ConfigError::new("budget", problem));
         }
         Ok(())

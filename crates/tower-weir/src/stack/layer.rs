@@ -287,6 +287,7 @@ impl WeirLayer {
             // The chain below could inherit the settings, but would then copy them for each call.
             Chain::over(self.call_layers.wrap(self.inspected(chain).finish()))
                 .configured(|settings| self.rate_limit.bound_reading(settings))
+                .configured(|settings| settings.leaves_asking_to_others = true)
         };
         self.inspected(chain.under(&self.deadline).under(&self.meter))
     }

@@ -35,6 +35,13 @@ impl ConfigWarning {
         Self::of_all(format!("`{key}` {problem}"))
     }
 
+    /// Only a `*` at the end of a model's name is a wildcard. Any other is taken literally.
+    pub(crate) fn of_misplaced_wildcard(key: impl fmt::Display, model: &str) -> Option<Self> {
+        let problem = "matches no model, since `*` is a wildcard only at the end of a name";
+        let is_misplaced = model.strip_suffix('*').unwrap_or(model).contains('*');
+        is_misplaced.then(|| Self::new(key, problem))
+    }
+
     /// A warning about no key in particular.
     pub(crate) fn of_all(message: impl Into<String>) -> Self {
         Self { message: message.into() }

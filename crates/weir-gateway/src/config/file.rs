@@ -46,7 +46,8 @@ impl File {
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, toml::de::Error> {
-        let config = toml::from_str(text)?;
+        let folder = path.parent().unwrap_or(path);
+        let config = toml::from_str::<Config>(text)?.relative_to(folder);
         Ok(Self { path: path.to_owned(), config, overview: toml::from_str(text)? })
     }
 

@@ -5,6 +5,7 @@
 //! there are. Only the two ends of the chain speak tower: `entry` at the top, and `wire` at the
 //! bottom. Between them, each layer is a [`Middleware`].
 
+mod asking;
 mod builder;
 mod entry;
 mod error;

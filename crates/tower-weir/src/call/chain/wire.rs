@@ -10,6 +10,7 @@ use http::{HeaderValue, Request, Response};
 use http_body::Body as _;
 use tower::{BoxError, Service};
 
+use super::asking;
 use super::first_content::FirstContent;
 use super::handler::{Handler, InnerError};
 use crate::body::{Body, ReadFlag};
@@ -109,6 +110,8 @@ struct Attempt<'a> {
     request: &'a Arc<Summary>,
     handoff: Arc<Handoff>,
     is_paid_by_usage: bool,
+    /// We have asked for a usage event that the caller does not expect.
+    has_asked_for_usage: bool,
     /// `None` for an empty body, which a client need not poll.
     upload_read: Option<ReadFlag>,
     /// Set if the body is streamed.
@@ -121,8 +124,18 @@ impl<'a> Attempt<'a> {
     fn begin(call: &'a mut Call) -> (Request<Body>, Self) {
         let is_encoding_signed =
             call.mask.is_none() && signature_covers(&call.head, &ACCEPT_ENCODING);
+        let asking_body = asking::body_that_asks(call);
+        let has_asked_for_usage = asking_body.is_some();
         let (mut request, handoff) = call.hand_off();
-        if call.summary().format.is_understood() && !is_encoding_signed {
+        if let Some(body) = asking_body {
+            asking::replace_body(&mut request, body);
+        }
+        let summary = call.summary();
+        // A call that we could not read is left as it is, unless its usage has a price.
+        let is_by_response = summary.costing.metering.is_by_response();
+        let is_read =
+            if is_by_response { call.settings.has_prices } else { summary.format.is_understood() };
+        if is_read && !is_encoding_signed {
             // The response must be read as it passes, and the crate carries no codecs.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
@@ -136,6 +149,7 @@ impl<'a> Attempt<'a> {
             request: call.summary(),
             handoff,
             is_paid_by_usage: false,
+            has_asked_for_usage,
             upload_read,
             upload,
             is_large,
@@ -152,6 +166,11 @@ impl<'a> Attempt<'a> {
                 self.handoff.refused();
             }
             return reply;
+        }
+        if self.has_asked_for_usage {
+            reply.hide_usage_event();
+        } else if self.request.costing.lacks_usage {
+            reply.take_usage_from_below();
         }
         self.is_paid_by_usage = true;
         if let Some(upload) = self.upload.take() {

@@ -4,6 +4,7 @@
 //! a `Watch` that reads each frame as it passes. A layer that wants to know of the data or of the
 //! end registers an observer there, and does not wrap the body again.
 
+mod asked_usage;
 mod expiry;
 mod refusal;
 mod watch;
@@ -13,9 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::{Response, response::Parts};
 use tokio::time::Instant;
 
+use asked_usage::AskedUsage;
 use expiry::ExpiringBody;
 pub use refusal::{Refusal, RefusalKind};
 pub(crate) use watch::Observer;
@@ -23,7 +26,7 @@ use watch::{Watch, blame_upload};
 
 use super::upload::Upload;
 use crate::body::{Body, BodyError, BodyErrorKind};
-use crate::provider::{Ending, Judgement, Reader, Refund, Summary, Verdict};
+use crate::provider::{Ending, Judgement, Reader, Refund, Summary, UsageEventFilter, Verdict};
 
 /// An error's body is read ahead up to this size, and for this long, to learn its cause. Providers'
 /// errors are a few hundred bytes that come with the headers, so only an odd one meets either bound.
@@ -169,6 +172,34 @@ impl Reply {
                 observer.close();
             }
             Flow::Watched(watch) => watch.observe(Box::new(observer)),
+        }
+    }
+
+    /// Removes the usage event from a stream, once it has been read. No layer may have seen the
+    /// reply yet.
+    pub(crate) fn hide_usage_event(&mut self) {
+        if !UsageEventFilter::applies_to(&self.head) {
+            return;
+        }
+        self.head.headers.remove(CONTENT_LENGTH);
+        let mut filter = UsageEventFilter::default();
+        match &mut self.flow {
+            Flow::Whole { body, .. } => {
+                *body = [filter.push(std::mem::take(body)), filter.flush()].concat().into();
+            }
+            Flow::Watched(watch) => watch.filter = Some(filter),
+        }
+        let usage = AskedUsage::default();
+        self.head.extensions.insert(usage.clone());
+        self.on_end(move |ending| usage.keep(ending));
+    }
+
+    /// Takes the usage that a chain further down has removed from the stream, if one has.
+    pub(crate) fn take_usage_from_below(&mut self) {
+        let Some(usage) = self.head.extensions.get::<AskedUsage>() else { return };
+        match &mut self.flow {
+            Flow::Whole { ending, .. } => usage.correct(ending),
+            Flow::Watched(watch) => watch.usage_from_below = Some(usage.clone()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Watching a response's body to its end, for all layers at once.
 //!
-//! A [`Watch`] is a body that passes its source's frames on unchanged. It shows each to a reader,
+//! A [`Watch`] is a body that passes its source's frames on unchanged, but for a usage event that
+//! only we asked for. It shows each to a reader,
 //! which knows the provider's format, and tells its observers when the call is over: at the stream's
 //! terminal event, at the end of the body, at an error, or when it is dropped.
 
@@ -13,9 +14,10 @@ use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::Instant;
 
+use super::asked_usage::AskedUsage;
 use crate::body::{Body, BodyError, BodyErrorKind, Joined, Polled};
 use crate::call::upload::Upload;
-use crate::provider::{Advice, Ending, Fault, Reader, Verdict, grpc};
+use crate::provider::{Advice, Ending, Fault, Reader, UsageEventFilter, Verdict, grpc};
 
 /// Follows a body. Observers are told in the order in which they were added: innermost first.
 pub(crate) trait Observer: Send {
@@ -31,6 +33,9 @@ pub(crate) trait Observer: Send {
 pub(super) struct Watch {
     pub(super) source: Body,
     pub(super) reader: Reader,
+    /// Set while a usage event that only we asked for may still come. The reader alone sees that.
+    pub(super) filter: Option<UsageEventFilter>,
+    pub(super) usage_from_below: Option<AskedUsage>,
     /// What has been read and not yet handed on.
     pub(super) ahead: Joined,
     /// When a layer first held the response back, so that two layers do not each take the time.
@@ -54,6 +59,8 @@ impl Watch {
         Self {
             source,
             reader,
+            filter: None,
+            usage_from_below: None,
             ahead,
             held_at: None,
             deadline: None,
@@ -103,8 +110,10 @@ impl Watch {
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         match ready!(Pin::new(&mut self.source).poll_frame(cx)).map(|r| r.map(Frame::into_data)) {
             Some(Ok(Ok(data))) => {
+                let is_over = self.reader.data(&data);
+                let data = self.filtered(data, is_over || self.source.is_end_stream());
                 self.observers.iter_mut().for_each(|observer| observer.data(&data));
-                if self.reader.data(&data) {
+                if is_over {
                     self.conclude(None);
                 }
                 // A server that has sent the promised length does not poll again.
@@ -120,7 +129,27 @@ impl Watch {
         Poll::Ready(None)
     }
 
+    /// The part of `data` that may pass on now. With `is_last`, nothing is held back any longer.
+    fn filtered(&mut self, data: Bytes, is_last: bool) -> Bytes {
+        let Some(filter) = &mut self.filter else { return data };
+        let passed = filter.push(data);
+        match self.filter.take_if(|_| is_last).map(UsageEventFilter::flush) {
+            Some(rest) if !rest.is_empty() => [passed, rest].concat().into(),
+            _ => passed,
+        }
+    }
+
+    /// Lets out the start of an event that the filter holds, when the source has ended within it.
+    fn flush_filter(&mut self) {
+        if self.filter.is_some() {
+            let rest = self.filtered(Bytes::new(), true);
+            self.observers.iter_mut().for_each(|observer| observer.data(&rest));
+            self.ahead.push(rest);
+        }
+    }
+
     fn close(&mut self, trailers: Option<HeaderMap>) {
+        self.flush_filter();
         self.source = Body::empty();
         if let Some(trailers) = &trailers {
             self.reader.trailers(trailers);
@@ -146,6 +175,7 @@ impl Watch {
 
     fn fail(&mut self, error: BodyError) {
         use BodyErrorKind::{Deadline, IdleTimeout, Lagged};
+        self.flush_filter();
         self.source = Body::empty();
         let was_over = self.ending.is_some();
         let is_ours = matches!(error.kind(), Deadline | Lagged);
@@ -167,6 +197,7 @@ impl Watch {
             if let Some(upload) = &self.upload {
                 blame_upload(&mut ending, upload);
             }
+            self.usage_from_below.iter().for_each(|usage| usage.correct(&mut ending));
             self.observers.iter_mut().for_each(|observer| observer.end(&ending));
             ending
         })
@@ -185,14 +216,18 @@ impl http_body::Body for Watch {
     type Error = BodyError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
+        while self.ahead.len() == 0 && self.last.is_none() {
+            let is_filtered = self.filter.is_some();
+            // A frame of which the filter has let nothing pass is no frame for the caller.
+            let data =
+                ready!(self.poll_source(cx)).filter(|data| !(is_filtered && data.is_empty()));
+            if let Some(data) = data {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+        }
         if self.ahead.len() > 0 {
             let ahead = std::mem::take(&mut self.ahead).into_bytes();
             return Poll::Ready(Some(Ok(Frame::data(ahead))));
-        }
-        if self.last.is_none()
-            && let Some(data) = ready!(self.poll_source(cx))
-        {
-            return Poll::Ready(Some(Ok(Frame::data(data))));
         }
         // A server such as hyper drops what it has not yet written when a body fails. It writes
         // when the body is pending, so that has to come first.
@@ -209,7 +244,7 @@ impl http_body::Body for Watch {
 
     fn size_hint(&self) -> SizeHint {
         match self.source.size_hint().exact() {
-            Some(rest) if !matches!(self.last, Some(Some(_))) => {
+            Some(rest) if self.filter.is_none() && !matches!(self.last, Some(Some(_))) => {
                 SizeHint::with_exact(rest.saturating_add(self.ahead.len() as u64))
             }
             _ => SizeHint::default(),

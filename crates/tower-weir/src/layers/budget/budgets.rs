@@ -3,17 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::budget::{Budget, BudgetSnapshot, Hold, Need, STANDSTILL};
-use super::reservation::{Quote, Reservation};
+use super::quote::Quoter;
+use super::reservation::Reservation;
 use super::settings::Settings;
-use crate::admission::Forecaster;
-use crate::call::{Call, Refusal, RefusalKind};
-use crate::endpoint::{DEFAULT_KEYS, GLOBAL, Key, Keyed};
+use crate::call::{Call, Refusal};
+use crate::endpoint::{GLOBAL, Key, Keyed};
 use crate::fleet::{Fleet, FleetBudget};
-use crate::money::{Price, Prices};
-use crate::provider::{Summary, Usage};
+use crate::money::Prices;
 use crate::support::clock::Clock;
 use crate::support::setting::Wait;
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
@@ -21,10 +18,8 @@ use crate::wait::{self, QueueGroup, WaitRules};
 
 pub(super) struct Budgets {
     pub(super) settings: Arc<Settings>,
-    pub(super) prices: Prices,
+    pub(super) quoter: Quoter,
     budgets: Keyed<Budget>,
-    /// One for each model, since all tenants can teach how long its answers are.
-    forecasters: Keyed<Mutex<Forecaster>>,
     queues: Arc<QueueGroup>,
     fleet: Option<Fleet>,
     clock: Clock,
@@ -39,36 +34,20 @@ impl Budgets {
         });
         Self {
             budgets: Keyed::new(settings.max_budgets),
-            forecasters: Keyed::new(DEFAULT_KEYS),
+            quoter: Quoter::new(&settings, prices, clock),
             queues: QueueGroup::new(None, settings.max_queue_bytes, clock),
             settings: Arc::new(settings),
-            prices,
             fleet,
             clock,
             publisher: Publisher::default(),
         }
     }
 
-    /// `None` for a call that may go, and that costs nothing that we could count.
+    /// `None` for a call that costs nothing, which may go even if the budget is spent.
     pub(super) async fn reserve(&self, call: &Call) -> Result<Option<Reservation>, Refusal> {
-        let request = call.summary();
-        let model = request.model().unwrap_or_default();
-        let uses_tokens = request.model().is_some() || request.input > 0;
-        if !uses_tokens && !request.is_stateful {
-            return Ok(None);
-        }
-        if let Some(price) = self.price_of(request) {
-            let forecaster = self.forecasters.get(model, || self.clock.now(), |_| Mutex::default());
-            let quote = Quote::new(request, price, forecaster);
-            let hold = self.hold(call, quote.amount()).await?;
-            return Ok(Some(Reservation::new(hold, quote, call)));
-        }
-        if uses_tokens && !self.settings.allow_unpriced {
-            let message =
-                format!("the model {model:?} has no price, so the budget cannot count it");
-            return Err(Refusal::new(RefusalKind::Unpriced, message));
-        }
-        self.hold(call, 0).await.map(|_| None)
+        let Some(quote) = self.quoter.quote(call)? else { return Ok(None) };
+        let hold = self.hold(call, quote.amount()).await?;
+        Ok(Some(Reservation::new(hold, quote, call)))
     }
 
     /// Holds `amount`, once it is the call's turn and not all that is left is held.
@@ -76,12 +55,6 @@ impl Budgets {
         let gives_up_at = self.clock.now() + STANDSTILL.saturating_sub(call.waited);
         let rules = WaitRules { max_wait: self.settings.max_wait.map(Wait::get), ..<_>::default() };
         wait::acquire(&self.budget_of(call), call, Need { amount, gives_up_at }, rules).await
-    }
-
-    fn price_of(&self, request: &Summary) -> Option<Price> {
-        let any_use = Usage::new(1, request.format.generates().into());
-        let price = self.prices.get(request.priced_as.as_deref(), request.model());
-        price.filter(|price| price.of(&any_use).is_some()).copied()
     }
 
     fn budget_of(&self, call: &Call) -> Arc<Budget> {

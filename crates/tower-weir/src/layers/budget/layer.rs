@@ -22,8 +22,10 @@ use crate::support::telemetry::Gauges;
 /// A call in flight holds what it would cost at its output cap, so a burst cannot run far past the
 /// limit. While all that is left is held, other calls wait, in the order of their priority.
 ///
-/// A model with no price is refused. A call to an API that the layers cannot read has no known
-/// cost: it passes for as long as the budget lasts.
+/// A model with no price is refused. A call that the layers cannot read pays for the usage that its
+/// answer reports. One that reports none passes for as long as the budget lasts, unless
+/// [`refuse_uncounted`](Self::refuse_uncounted) is set. A call that costs nothing, such as one that
+/// cancels a job, always passes.
 ///
 /// It belongs inside the cache, the routes and the retries. Then hits are still served, and each
 /// attempt is priced by the model that it really goes to.
@@ -70,6 +72,9 @@ impl BudgetLayer {
     setters! {
         /// Lets a model with no price pass, uncounted, for as long as the budget lasts.
         allow_unpriced(allow: bool);
+        /// Refuses a call whose price cannot be told before it is sent, such as an upload, a batch
+        /// job, or one with a compressed body.
+        refuse_uncounted(refuse: bool);
         /// How many keys have a budget of their own. Any more share one. The default is 10,000.
         max_budgets(budgets: u64) as Count;
         /// How long a call may wait for money that calls in flight hold. Zero refuses at once.
@@ -132,8 +137,9 @@ impl BudgetLayer {
         Self { budgets: Arc::new(Budgets::new(settings, prices)) }
     }
 
-    pub(crate) fn prices(&self) -> &Prices {
-        &self.budgets.prices
+    /// The prices in use, which can be [replaced](Prices::replace) while running.
+    pub fn prices(&self) -> &Prices {
+        &self.budgets.quoter.prices
     }
 
     pub(crate) fn or_store(self, store: &Store) -> Self {
@@ -146,7 +152,7 @@ impl BudgetLayer {
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::clone(&self.budgets.settings);
         change(&mut settings);
-        Self::from_settings(settings, self.budgets.prices.clone())
+        Self::from_settings(settings, self.budgets.quoter.prices.clone())
     }
 }
 
@@ -168,6 +174,8 @@ impl Middleware for BudgetLayer {
 
     fn configure(&self, chain: &mut ChainSettings) {
         chain.keys.extend(self.budgets.settings.key.clone());
+        chain.has_prices = true;
+        chain.has_budget = true;
     }
 }
 

@@ -1,6 +1,6 @@
 //! Stopping at a limit on spending.
 //!
-//! Before an attempt goes, the layer prices the most that it is likely to use, and its `budget`
+//! Before an attempt goes, a `quote` prices the most that it is likely to use, and its `budget`
 //! holds that much. While all that is left is held, calls stand in the budget's queue (`wait`). A
 //! `reservation` then follows the response, and pays what the attempt really cost. With a store,
 //! the budget is also a member of a fleet (`sharing`).
@@ -9,9 +9,11 @@
 mod budget;
 mod budgets;
 mod layer;
+mod quote;
 mod reservation;
 mod settings;
 mod sharing;
+mod surplus;
 
 pub use budget::BudgetSnapshot;
 pub use layer::BudgetLayer;

@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub(super) alert_at: Vec<Share>,
     #[serde(default)]
     pub(super) allow_unpriced: bool,
+    #[serde(default)]
+    pub(super) refuse_uncounted: bool,
     #[serde(default = "default_keys")]
     pub(super) max_budgets: Count,
     pub(super) max_wait: Option<Wait>,
@@ -41,6 +43,7 @@ impl Settings {
             per,
             alert_at: Vec::new(),
             allow_unpriced: false,
+            refuse_uncounted: false,
             max_budgets: DEFAULT_KEYS,
             max_wait: None,
             max_queue_bytes: backlog::DEFAULT_BYTES,

@@ -51,6 +51,11 @@ impl InspectLayer {
         max_body_bytes(bytes: u64) as Count;
         /// Puts all calls in a scope, as if each had this extension beside its own.
         scope(scope: Scope);
+        /// Whether a chat stream is asked for its usage, which is then kept from the caller.
+        ///
+        /// Without its usage, a stream's hidden reasoning is not counted. By default only a stack
+        /// with a budget asks, and only hosts that are known to accept the option.
+        ask_for_usage(ask: bool);
     }
 
     /// Calls that differ only in this header count as the same, for the cache and single flight.

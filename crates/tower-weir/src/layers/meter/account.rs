@@ -11,7 +11,7 @@ use http::request::Parts;
 use super::totals::Totals;
 use crate::call::{Call, CallEnd, CallState, Origin, Outcome, Payer, Source};
 use crate::money::{Cost, ModelNames, Priced};
-use crate::provider::{Bill, Ending, Summary, Verdict};
+use crate::provider::{Bill, Ending, Metering, Summary, Verdict};
 use crate::support::setting::Hook;
 use crate::support::telemetry;
 
@@ -66,9 +66,9 @@ impl CallAccount {
             }
             self.totals.add_reuse(names, bill, source);
         }
-        let is_unread = self.request.is_stateful && !self.request.format.is_understood();
-        if is_unread && ending.verdict == Verdict::Success {
-            self.totals.add_uncounted();
+        let may_cost = self.request.costing.metering != Metering::Free;
+        if may_cost && ending.verdict == Verdict::Success && ending.usage.is_none() {
+            self.totals.add_uncounted(self.request.priced_model().unwrap_or_default());
             self.state.record().charges.add(None);
         }
         Some(source)

@@ -11,7 +11,7 @@ use super::observer::CallObserver;
 use super::span;
 use super::totals::{ModelSnapshot, Totals};
 use crate::call::{
-    Call, InnerError, Middleware, Next, Observer, Outcome, Reply, Scoped, impl_layer,
+    Call, ChainSettings, InnerError, Middleware, Next, Observer, Outcome, Reply, Scoped, impl_layer,
 };
 use crate::money::Prices;
 use crate::provider::{Ending, Verdict};
@@ -49,6 +49,7 @@ pub struct MeterLayer {
 impl MeterLayer {
     /// A meter with these prices. With none, it still counts tokens.
     pub fn new(prices: Prices) -> Self {
+        prices.log_warnings();
         Self { totals: Arc::new(Totals::new(prices)), on_outcome: None }
     }
 
@@ -64,7 +65,8 @@ impl MeterLayer {
         self.totals.snapshot()
     }
 
-    /// The prices in use.
+    /// The prices in use, which can be [replaced](Prices::replace) while running. In a stack from
+    /// a [`Config`](crate::Config), the budget has the same ones.
     pub fn prices(&self) -> &Prices {
         &self.totals.prices
     }
@@ -101,6 +103,10 @@ impl Middleware for MeterLayer {
             Err(_) => observer.end(&Ending::bare(Verdict::Failed)),
         }
         result
+    }
+
+    fn configure(&self, chain: &mut ChainSettings) {
+        chain.has_prices |= !self.totals.prices.is_empty();
     }
 }
 

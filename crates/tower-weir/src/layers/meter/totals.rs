@@ -84,9 +84,9 @@ impl Totals {
     }
 
     /// Adds a call that reported no usage, and that the provider may well bill for.
-    pub(super) fn add_uncounted(&self) {
-        self.totals_of("").lock().unpriced_attempts += 1;
-        telemetry::UNPRICED.add(&[("model", telemetry::label("", true))], 1);
+    pub(super) fn add_uncounted(&self, model: &str) {
+        self.totals_of(model).lock().unpriced_attempts += 1;
+        telemetry::UNPRICED.add(&[("model", telemetry::label(model, model.is_empty()))], 1);
     }
 
     /// Adds an answer that was not paid for again.

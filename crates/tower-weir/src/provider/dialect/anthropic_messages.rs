@@ -237,6 +237,7 @@ fn with_opening<'a>(
 pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
+    read_options,
     tool_kind,
     event_keys: &[TYPE, STOP_REASON, MESSAGE, DELTA],
     nested_keys: &[MESSAGE, DELTA],
@@ -252,6 +253,9 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
 fn request_key(key: &str) -> Option<RequestKey> {
     Some(match key {
         "system" => RequestKey::Prompt,
+        "output_format" => RequestKey::Schema,
+        "output_config" | "context_management" => RequestKey::Options,
+        "cache_control" => RequestKey::CacheMark,
         "container" | "thread" | "mcp_servers" | "fallback_credit_token" => RequestKey::State,
         _ => return None,
     })
@@ -263,9 +267,17 @@ fn part_key(key: &str) -> Option<PartKey> {
         "url" => PartKey::Url,
         // A source has an image or a PDF here in base64, and a plain document as text.
         "data" => PartKey::Data,
-        "cache_control" | "media_type" | "signature" => PartKey::Ignored,
+        "cache_control" => PartKey::CacheMark,
+        "media_type" | "signature" => PartKey::Ignored,
         _ => return None,
     })
+}
+
+/// The schema under `format` is read by the vocabulary of Responses.
+fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
+    // A compaction is a pass of its own over the whole prompt.
+    let is_compaction = |edit: Object<'_>| edit.get("type").starts_with_any(&["compact"]);
+    fields.has_provider_tools |= options.objects("edits").any(is_compaction);
 }
 
 /// The date of a tool's version follows its name.

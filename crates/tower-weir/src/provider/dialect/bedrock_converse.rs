@@ -180,7 +180,8 @@ pub(super) fn part_key(key: &str) -> Option<PartKey> {
     Some(match key {
         "bytes" => PartKey::Data,
         "s3Location" => PartKey::StoredMedia,
-        "cachePoint" | "format" | "toolUseId" | "redactedContent" => PartKey::Ignored,
+        "cachePoint" => PartKey::CacheMark,
+        "format" | "toolUseId" | "redactedContent" => PartKey::Ignored,
         _ => return None,
     })
 }

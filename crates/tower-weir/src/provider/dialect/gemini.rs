@@ -244,6 +244,9 @@ fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
     fields.note_cap(options.get("maxOutputTokens").or(options.get("max_output_tokens")));
     fields.note_choices(options.get("candidateCount").or(options.get("candidate_count")));
     fields.note_temperature(options.get("temperature"));
+    for key in ["responseSchema", "response_schema", "responseJsonSchema", "response_json_schema"] {
+        fields.note_schema(options.get(key));
+    }
 }
 
 /// A tool has no type, and is known by its key.

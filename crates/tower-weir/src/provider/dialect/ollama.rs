@@ -86,7 +86,7 @@ fn has_model_and_prompt(fields: &RequestFields<'_>) -> bool {
 
 /// The names that Ollama has beyond those of OpenAI's APIs.
 pub(super) static VOCABULARY: Vocabulary = Vocabulary {
-    request_key: |key| (key == "options").then_some(RequestKey::Options),
+    request_key,
     part_key: |key| (key == "images").then_some(PartKey::Media),
     read_options,
     event_keys: &[DONE, INPUT_COUNT, OUTPUT_COUNT],
@@ -94,6 +94,14 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     read_kind,
     ..Vocabulary::EMPTY
 };
+
+fn request_key(key: &str) -> Option<RequestKey> {
+    Some(match key {
+        "options" => RequestKey::Options,
+        "format" => RequestKey::Schema,
+        _ => return None,
+    })
+}
 
 fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
     fields.note_cap(options.get("num_predict"));

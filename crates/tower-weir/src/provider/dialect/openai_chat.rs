@@ -70,6 +70,10 @@ impl Dialect for Chat {
         &OTHER_OUTPUT_KEYS
     }
 
+    fn streams_usage_only_if_asked(&self) -> bool {
+        true
+    }
+
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
         &STOP_REASON_KEYS
     }
@@ -121,7 +125,8 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "n" => RequestKey::Choices,
         "prompt_cache_key" => RequestKey::CacheKey,
         "temperature" => RequestKey::Temperature,
-        "prompt_cache_options" => RequestKey::Options,
+        "prompt_cache_options" | "stream_options" => RequestKey::Options,
+        "service_tier" => RequestKey::Tier,
         "tools" | "functions" => RequestKey::Tools,
         "response_format" => RequestKey::Schema,
         // These are OpenAI's, xAI's, Alibaba's and OpenRouter's ways to ask for a search.
@@ -148,6 +153,7 @@ fn part_key(key: &str) -> Option<PartKey> {
 
 fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
     fields.is_perishable |= options.get("prewarm").is_true();
+    fields.asks_for_usage |= options.get("include_usage").is_true();
 }
 
 fn tool_kind(name: &str) -> Option<ToolKind> {

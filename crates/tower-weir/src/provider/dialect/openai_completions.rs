@@ -33,6 +33,10 @@ impl Dialect for Completions {
         &TEXT_KEYS
     }
 
+    fn streams_usage_only_if_asked(&self) -> bool {
+        true
+    }
+
     fn stop_reason_keys(&self) -> &'static [SearchKey] {
         &openai_chat::STOP_REASON_KEYS
     }

@@ -176,6 +176,7 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
     reference_types: &["item_reference"],
+    read_options,
     tool_kind,
     event_keys: &[TYPE, STATUS, INCOMPLETE_DETAILS, RESPONSE],
     nested_keys: &[RESPONSE],
@@ -190,6 +191,7 @@ fn request_key(key: &str) -> Option<RequestKey> {
     Some(match key {
         "input" | "instructions" => RequestKey::Prompt,
         "max_output_tokens" => RequestKey::OutputCap,
+        "text" => RequestKey::Options,
         "previous_response_id" => RequestKey::StoredInput,
         "conversation" => RequestKey::State,
         "background" => RequestKey::Background,
@@ -205,6 +207,10 @@ fn part_key(key: &str) -> Option<PartKey> {
         "encrypted_content" => PartKey::Sealed,
         _ => return None,
     })
+}
+
+fn read_options(options: &Object<'_>, fields: &mut RequestFields<'_>) {
+    fields.note_schema(options.get("format"));
 }
 
 fn tool_kind(name: &str) -> Option<ToolKind> {

@@ -79,6 +79,11 @@ impl Counts {
         self.input.is_some() && self.output.is_some()
     }
 
+    /// True if anything was reported that can be paid for.
+    pub(crate) fn is_any(&self) -> bool {
+        self.input.or(self.output).or(self.total).or(self.audio_seconds).is_some()
+    }
+
     /// The usage, with `estimate` in place of what was not reported.
     ///
     /// Unless `is_final`, the reported counts may date from a stream's first event.
@@ -91,8 +96,10 @@ impl Counts {
             + or_zero(self.other_beside_input);
         // A call that generates nothing may report only its total, which is then all input.
         let lone_total = self.total.filter(|_| self.output.is_none() && passed == 0);
+        // A transcription may be counted in seconds, and then has no tokens.
+        let lone_seconds = self.audio_seconds.map(|_| 0);
         // Some servers fill in zeros for what they do not count. No prompt is free.
-        let input = self.input.map(|input| input + beside).or(lone_total);
+        let input = self.input.map(|input| input + beside).or(lone_total).or(lone_seconds);
         let input = input.filter(|&input| input > 0 || sent == 0);
         let cached = or_zero(self.cached_beside_input.or(self.cached_within_input));
 

@@ -125,6 +125,11 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
         fields.stream.is_true()
     }
 
+    /// True if a stream has no usage unless the request has OpenAI's `stream_options` for that.
+    fn streams_usage_only_if_asked(&self) -> bool {
+        false
+    }
+
     /// What is known of a request by other means than its fields.
     fn overrides(&self, _head: &Parts, _body: &[u8]) -> Overrides {
         Overrides::default()

@@ -21,5 +21,6 @@ pub(super) use counts::{Counts, Estimate};
 pub(super) use dialect::{Dialect, Operation};
 pub(super) use error::{ErrorCode, ErrorContext, ErrorFindings};
 pub(super) use event::{Event, EventKey, Findings, FreeFormFindings, Replaced, StopReason};
+pub(crate) use request::CacheLifetime;
 pub(super) use request::{Overrides, PartKey, Prompt, RequestFields, RequestKey, ToolKind};
 pub(super) use vocabulary::{Vocabularies, Vocabulary};

@@ -4,6 +4,7 @@
 //! alone, so it is the same for every API.
 
 use crate::provider::json::Field;
+use crate::provider::text;
 use crate::provider::tokens::Tokens;
 
 /// What a key at the top level of a request holds.
@@ -33,6 +34,10 @@ pub(crate) enum RequestKey {
     State,
     /// Whether the provider goes on with the call after its response has ended.
     Background,
+    /// The service tier to be served in.
+    Tier,
+    /// A mark that asks for the prompt to be written to the provider's cache.
+    CacheMark,
     /// Settings that make the provider search.
     Search,
 }
@@ -60,6 +65,8 @@ pub(crate) enum PartKey {
     Url,
     /// Earlier reasoning that is encrypted or signed, so that only its maker can read it.
     Sealed,
+    /// A mark that asks for the prompt so far to be written to the provider's cache.
+    CacheMark,
     /// Something that the model is not shown as text.
     Ignored,
 }
@@ -77,6 +84,13 @@ pub(crate) enum ToolKind {
     Acts,
 }
 
+/// How long a provider is asked to keep a prompt in its cache. The longer costs more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CacheLifetime {
+    Minutes,
+    Hour,
+}
+
 /// The size of a prompt.
 #[derive(Default)]
 pub(crate) struct Prompt {
@@ -88,6 +102,17 @@ pub(crate) struct Prompt {
     pub(crate) has_reference: bool,
     /// It has reasoning that only the host which made it can read.
     pub(crate) has_sealed_part: bool,
+    /// The longest lifetime that a mark for the provider's cache asks for.
+    pub(crate) cache_write: Option<CacheLifetime>,
+}
+
+impl Prompt {
+    /// Notes a mark for the provider's cache, which may name a lifetime of `"1h"`.
+    pub(crate) fn note_cache_mark(&mut self, mark: Field<'_>) {
+        let is_hour = mark.raw().contains(r#""1h""#);
+        let lifetime = if is_hour { CacheLifetime::Hour } else { CacheLifetime::Minutes };
+        self.cache_write = self.cache_write.max(mark.has_substance().then_some(lifetime));
+    }
 }
 
 /// What the scan of a request has found.
@@ -97,7 +122,13 @@ pub(crate) struct RequestFields<'a> {
     /// The path names the model.
     pub(crate) has_model_in_path: bool,
     pub(crate) stream: Field<'a>,
+    pub(crate) tier: Field<'a>,
+    /// It asks for a stream to report its usage.
+    pub(crate) asks_for_usage: bool,
     pub(crate) prompt: Prompt,
+    pub(crate) has_tools: bool,
+    /// The provider does work of its own for it, such as running a tool or compacting the prompt.
+    pub(crate) has_provider_tools: bool,
     /// The most tokens that one choice may have.
     pub(crate) cap: Option<u64>,
     /// How many choices are asked for, or zero if the request does not say.
@@ -135,8 +166,15 @@ impl RequestFields<'_> {
         self.temperature = value.number().or(self.temperature);
     }
 
+    /// Notes the schema of the answer, which the model is shown as it is written.
+    pub(crate) fn note_schema(&mut self, schema: Field<'_>) {
+        self.prompt.text += text::weight(schema.raw().as_bytes());
+    }
+
     /// Notes a tool. What the provider's own tools bring in is input too.
     pub(crate) fn note_tool(&mut self, kind: ToolKind) {
+        self.has_tools = true;
+        self.has_provider_tools |= kind != ToolKind::Own;
         self.has_input_elsewhere |= kind != ToolKind::Own;
         self.is_perishable |= matches!(kind, ToolKind::Searches | ToolKind::SearchesStored);
         self.has_stored_input |= kind == ToolKind::SearchesStored;

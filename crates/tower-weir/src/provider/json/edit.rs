@@ -9,16 +9,44 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::field::{Field, without_bom};
+use super::repair::repaired;
 
 /// Shows `visit` each field's name and JSON text. `None` if `json` is no object, or if `visit`
 /// says so.
+///
+/// An object that only a [repair](super::repair) makes readable is shown as it was written.
 pub(crate) fn each_field<'a>(
     json: &'a [u8],
-    visit: impl FnMut(&str, &'a str) -> Option<()>,
+    mut visit: impl FnMut(&str, &'a str) -> Option<()>,
 ) -> Option<()> {
+    let mut shown = 0;
+    let strict = each_field_strictly(json, |name, value| {
+        shown += 1;
+        visit(name, value)
+    });
+    strict.unwrap_or_else(|_| {
+        // Only an object is worth a copy.
+        without_bom(json).trim_ascii_start().starts_with(b"{").then_some(())?;
+        let copy = repaired(json)?;
+        let mut seen = 0;
+        let lenient = each_field_strictly(&copy, |name, value| {
+            seen += 1;
+            let start = around(&copy, value).before.len();
+            let written = &json[start..start + value.len()];
+            if seen <= shown { Some(()) } else { visit(name, str::from_utf8(written).ok()?) }
+        });
+        lenient.ok()?
+    })
+}
+
+fn each_field_strictly<'a>(
+    json: &'a [u8],
+    visit: impl FnMut(&str, &'a str) -> Option<()>,
+) -> serde_json::Result<Option<()>> {
     let mut json = serde_json::Deserializer::from_slice(without_bom(json));
-    json.deserialize_map(Each(visit)).ok()??;
-    json.end().ok()
+    let mut is_stopped = false;
+    let result = json.deserialize_map(Each { visit, is_stopped: &mut is_stopped });
+    if is_stopped { Ok(None) } else { result.and_then(|()| json.end()).map(Some) }
 }
 
 /// The JSON text of each item in a list.
@@ -57,21 +85,26 @@ pub(crate) fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-struct Each<F>(F);
+struct Each<'s, F> {
+    visit: F,
+    /// `visit` has said to stop, so the error about the unread rest means nothing.
+    is_stopped: &'s mut bool,
+}
 
-impl<'a, F: FnMut(&str, &'a str) -> Option<()>> Visitor<'a> for Each<F> {
-    type Value = Option<()>;
+impl<'a, F: FnMut(&str, &'a str) -> Option<()>> Visitor<'a> for Each<'_, F> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Option<()>, A::Error> {
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some((name, value)) = map.next_entry::<Field<'_>, &RawValue>()? {
-            if name.text().and_then(|name| self.0(&name, value.get())).is_none() {
-                return Ok(None);
+            if name.text().and_then(|name| (self.visit)(&name, value.get())).is_none() {
+                *self.is_stopped = true;
+                break;
             }
         }
-        Ok(Some(()))
+        Ok(())
     }
 }

@@ -8,8 +8,10 @@
 pub(super) mod edit;
 mod field;
 mod object;
+mod repair;
 mod search;
 
 pub(super) use field::{Field, Key, bounded, is_key_of_string, without_bom};
 pub(super) use object::Object;
+pub(super) use repair::repaired;
 pub(super) use search::SearchKey;

@@ -179,6 +179,7 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                 PartKey::Sealed => {
                     self.prompt.has_sealed_part |= map.next_value::<Field<'_>>()?.has_substance();
                 }
+                PartKey::CacheMark => self.prompt.note_cache_mark(map.next_value()?),
                 PartKey::Ignored => {
                     map.next_value::<IgnoredAny>()?;
                 }

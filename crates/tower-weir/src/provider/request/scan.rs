@@ -93,6 +93,7 @@ impl Scan<'_> {
             Some(RequestKey::Options) => self.note_options(value, fields),
             Some(RequestKey::Tools) => {
                 self.weigh_definitions(value, fields);
+                fields.has_tools |= value.has_substance();
                 note_tools(value, self.context.vocabularies, fields);
             }
             Some(RequestKey::Schema) => self.weigh_definitions(value, fields),
@@ -101,6 +102,8 @@ impl Scan<'_> {
                     prefixes.note_cache_key(&key);
                 }
             }
+            Some(RequestKey::Tier) => fields.tier = value,
+            Some(RequestKey::CacheMark) => fields.prompt.note_cache_mark(value),
             Some(RequestKey::StoredInput) if value.is_set() => fields.note_stored_input(),
             Some(RequestKey::State) if value.is_set() => {
                 fields.is_stateful |= value.raw() != "[]";

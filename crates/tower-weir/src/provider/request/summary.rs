@@ -8,11 +8,13 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{Method, Uri};
 
+use super::costing::{Costing, Metering, may_be_json};
 use super::prefixes::{PrefixScan, Prefixes};
 use super::scan::{ScanOptions, scan};
+use crate::provider::claude;
 use crate::provider::dialect::Format;
 use crate::provider::interface::{Overrides, RequestFields};
-use crate::provider::json::bounded;
+use crate::provider::json::{bounded, repaired};
 use crate::provider::text;
 use crate::provider::tokens::Tokens;
 use crate::provider::usage::MAX_COUNT;
@@ -34,11 +36,11 @@ pub(crate) struct Summary {
     pub(crate) priced_as: Option<Arc<str>>,
     /// What it asks about, if it only counts tokens.
     counted: Option<Box<Counted>>,
-    /// The input tokens, media included.
+    /// The input tokens, with media and with what the model adds for tools.
     pub(crate) input: u64,
     /// The part of `input` that is surely there: text, or a stated size.
     pub(crate) sure_input: u64,
-    /// True if `input` is an estimate of nothing but text, so that usage can calibrate it.
+    /// True if `input` is an estimate of nothing but text and a fixed addend, so that usage can calibrate it.
     pub(crate) is_all_text: bool,
     /// The output that the caller said to expect.
     pub(crate) stated_output: Option<u64>,
@@ -58,6 +60,7 @@ pub(crate) struct Summary {
     pub(crate) is_deterministic: bool,
     /// Set if the scan was asked for them.
     pub(crate) prefixes: Option<Arc<Prefixes>>,
+    pub(crate) costing: Costing,
 }
 
 /// The call whose tokens a request counts. Routes go by this, and quotas and budgets do not.
@@ -80,8 +83,18 @@ impl Summary {
         let path = head.uri.path();
         let in_path = dialect.model_in_path(path).map(|range| dialect.model_name(&path[range]));
         let mut prefixes = options.wants_prefixes.then(PrefixScan::default);
-        let fields =
+        let mut fields =
             readable.and_then(|body| scan(body, &format, options.tokenizer, prefixes.as_mut()));
+        let rejected = readable.filter(|_| fields.is_none() && may_be_json(head, body));
+        let copy = rejected.and_then(repaired);
+        if let Some(copy) = &copy {
+            prefixes = options.wants_prefixes.then(PrefixScan::default);
+            fields = scan(copy, &format, options.tokenizer, prefixes.as_mut());
+        }
+        let is_unreadable = fields.is_none() && !(readable.is_some() && dialect.is_free_form());
+        if is_unreadable && format.is_understood() && may_be_json(head, body) {
+            return Self::unreadable(head, format.clone(), in_path.as_deref());
+        }
         let fields = fields.map(|it| RequestFields { has_model_in_path: in_path.is_some(), ..it });
         let fields = fields.filter(|fields| dialect.owns(fields));
         let overrides = readable.map(|body| dialect.overrides(head, body));
@@ -91,9 +104,16 @@ impl Summary {
 
         let mut summary = Self::unread(head, if is_mistaken { Format::UNKNOWN } else { format });
         summary.prefixes = prefixes.map(|prefixes| Arc::new(prefixes.finish()));
+        summary.costing = if is_borne_out {
+            Costing::of(Metering::Full)
+        } else {
+            Costing::of_other_api(head, body, is_mistaken && may_be_json(head, body))
+        };
         if let Some(fields) = &fields {
             summary.fill(in_path.or_else(|| fields.model.text()).as_deref(), fields);
         }
+        // A repair can hide what a deep value refers to, so such an answer is not kept.
+        summary.is_perishable |= copy.is_some() && fields.is_some();
         if let Some(overrides) = overrides.filter(|_| is_borne_out) {
             summary.apply(overrides);
         }
@@ -130,6 +150,11 @@ impl Summary {
         self.route.get(self.host_len + 1..)
     }
 
+    /// The model whose prices apply. A call to an API that we do not know has only this one.
+    pub(crate) fn priced_model(&self) -> Option<&str> {
+        self.model().or(self.costing.model.as_deref())
+    }
+
     /// The model whose route the request follows. A call that counts tokens has only this one.
     pub(crate) fn model_to_route(&self) -> Option<&str> {
         self.model().or_else(|| self.counted.as_ref().map(|counted| &*counted.model))
@@ -147,6 +172,23 @@ impl Summary {
     /// True if the request would mean something else, or nothing, at another host.
     pub(crate) fn is_bound_to_host(&self) -> bool {
         self.is_stateful || self.has_stored_input
+    }
+
+    /// The summary of a call to a known API whose body we cannot see into.
+    fn unreadable(head: &Parts, format: Format, model_in_path: Option<&str>) -> Self {
+        let uses_tokens = format.dialect().operation().uses_tokens();
+        let mut summary = Self::unread(head, format);
+        // It may have a tool that acts, or name anything that its host keeps.
+        summary.is_stateful = true;
+        let metering = if uses_tokens { Metering::UnreadableRequest } else { Metering::Free };
+        summary.costing = Costing::of(metering);
+        if let Some(model) = model_in_path.filter(|_| uses_tokens) {
+            summary.set_model(model);
+        }
+        if let Some(&stated) = head.extensions.get::<Tokens>() {
+            summary.state(stated);
+        }
+        summary
     }
 
     /// The summary of a request by its head alone.
@@ -174,22 +216,28 @@ impl Summary {
             is_perishable: false,
             is_deterministic: false,
             prefixes: None,
+            costing: Costing::default(),
         }
     }
 
     fn fill(&mut self, model: Option<&str>, fields: &RequestFields<'_>) {
         let dialect = self.format.dialect();
         let sure_input = text::tokens(fields.prompt.text).min(MAX_COUNT);
-        let input = (sure_input + fields.prompt.media).min(MAX_COUNT);
+        let for_tools =
+            model.filter(|_| fields.has_tools).map_or(0, claude::tokens_added_for_tools);
+        let input = (sure_input + fields.prompt.media + for_tools).min(MAX_COUNT);
         self.is_deterministic = !self.format.generates() || fields.temperature == Some(0.0);
         self.has_stored_input = fields.has_stored_input || fields.prompt.has_reference;
         self.is_sealed = fields.prompt.has_sealed_part;
         if !dialect.operation().uses_tokens() {
             self.counted =
                 model.map(|model| Counted { model: bounded(model).into(), input }.into());
+            self.costing = Costing::of(Metering::Free);
             return;
         }
         self.is_stream = dialect.is_stream(fields);
+        let is_silent = dialect.streams_usage_only_if_asked() && !fields.asks_for_usage;
+        self.costing = Costing::of_fields(fields, self.is_stream && is_silent);
         if let Some(model) = model {
             self.set_model(model);
         }

@@ -178,6 +178,7 @@ proptest! {
     #[test]
     fn a_truncated_request_is_not_understood(more in json(WORDS), at: prop::sample::Index) {
         let body = format!(r#"{{"model":"m","messages":[{more}]}}"#).into_bytes();
-        prop_assert!(!summary(CHAT, &body[..at.index(body.len())]).format.is_understood());
+        let found = summary(CHAT, &body[..at.index(body.len())]);
+        prop_assert!(found.is_stateful && found.model().is_none() && found.input == 0);
     }
 }

@@ -11,6 +11,7 @@ use http::{HeaderMap, StatusCode};
 use super::ending::Ending;
 use super::error::{self, ErrorHead};
 use super::progress::Progress;
+use super::usage_only::UsageReader;
 use crate::provider::advice;
 use crate::provider::framing::{Excerpt, Framing, Kept, Splitter};
 use crate::provider::judgement::{Judgement, Problem};
@@ -25,6 +26,9 @@ pub(crate) struct Reader {
     status: StatusCode,
     mode: Mode,
     progress: Progress,
+    is_request_read: bool,
+    /// Set for a success whose request we could not read. The `mode` is then opaque.
+    usage_only: Option<Box<UsageReader>>,
 }
 
 enum Mode {
@@ -53,6 +57,7 @@ impl Reader {
         let format = &request.format;
         let dialect = format.dialect();
         let mut judgement = Judgement::bare(Verdict::Success);
+        let mut usage_only = None;
         let mode = if let Some(problem) = Problem::of_status(head.status) {
             let head = ErrorHead::of(head, format);
             judgement = Judgement::of(problem, head.advice);
@@ -66,6 +71,9 @@ impl Reader {
             Mode::Opaque
         } else if dialect.awaits_trailers(&head.headers) {
             Mode::AwaitingTrailers
+        } else if request.costing.metering.is_by_response() {
+            usage_only = is_plain(head).then(|| UsageReader::new(&head.headers, request)).flatten();
+            Mode::Opaque
         } else if head.status == StatusCode::OK && format.is_understood() && is_plain(head) {
             Mode::Answer(Splitter::new(framing(head, request)))
         } else {
@@ -74,7 +82,8 @@ impl Reader {
         let is_document = matches!(&mode, Mode::Answer(splitter) if splitter.is_document());
         let mut progress = Progress::new(request, is_document);
         progress.counts = dialect.usage_in_headers(&head.headers);
-        Self { judgement, status: head.status, mode, progress }
+        let is_request_read = format.is_understood() && !request.costing.metering.is_by_response();
+        Self { judgement, status: head.status, mode, progress, usage_only, is_request_read }
     }
 
     /// The judgement so far.
@@ -124,6 +133,9 @@ impl Reader {
 
     /// Reads the next frame. Returns true once the call is over, even if the body is not.
     pub(crate) fn data(&mut self, bytes: &[u8]) -> bool {
+        if let Some(reader) = &mut self.usage_only {
+            reader.data(bytes);
+        }
         match &mut self.mode {
             Mode::Answer(splitter) => splitter.push(bytes, &mut self.progress),
             Mode::Error { body, .. } => body.push(bytes),
@@ -183,7 +195,7 @@ impl Reader {
         let usage = self.usage(judgement.verdict);
         let Judgement { verdict, advice, fault } =
             if usage.is_some() { judgement.charged() } else { judgement };
-        Ending {
+        let mut ending = Ending {
             verdict,
             advice,
             fault,
@@ -193,7 +205,11 @@ impl Reader {
             is_complete,
             is_truncated,
             has_content: self.has_content(),
+        };
+        if let Some(reader) = self.usage_only.take() {
+            reader.end(&mut ending);
         }
+        ending
     }
 
     /// `is_closed` says that the body came to a clean end.
@@ -228,7 +244,7 @@ impl Reader {
     /// What the call used, or nothing if the provider did no work that we can count.
     fn usage(&self, verdict: Verdict) -> Option<Usage> {
         let seen = &self.progress;
-        if !self.status.is_success() || !seen.format.is_understood() {
+        if !self.status.is_success() || !self.is_request_read {
             return None;
         }
         let is_unused = seen.error.is_some() && seen.generated == 0 && seen.counts.input.is_none();
@@ -238,7 +254,7 @@ impl Reader {
 }
 
 /// We ask for no compression, and carry no codecs.
-fn is_plain(head: &Parts) -> bool {
+pub(super) fn is_plain(head: &Parts) -> bool {
     head.headers.get(CONTENT_ENCODING).is_none_or(|encoding| encoding == "identity")
 }
 

@@ -13,7 +13,7 @@ use super::key::KeySource;
 use super::mask::Mask;
 use super::url::{self, BaseUrl};
 use crate::provider::interface::NewPath;
-use crate::provider::request::Summary;
+use crate::provider::request::{Metering, Summary};
 use crate::provider::sigv4;
 
 /// A model, and where to find it if not at the request's own host and account.
@@ -103,6 +103,10 @@ impl Destination {
         let (path, old_path) = (new.uri.path(), head.uri.path());
         let to =
             NewPath { path, old_path, model, has_model: dialect.model_in_path(path).is_some() };
+        if request.costing.metering == Metering::UnreadableRequest {
+            // We cannot change the body, so only a model in the path can be replaced.
+            return to.has_model.then(|| (new.clone(), body.clone(), mask));
+        }
         let body = dialect.body_for(&to, body, &mut new.headers)?;
         Some((new, body.into(), mask))
     }

@@ -10,7 +10,8 @@ use crate::provider::interface::KeyHeader;
 
 /// The standard request headers that say what is asked, and nothing of who asks. The dialects name
 /// more. Any other header may be a credential that we do not know.
-const IMPERSONAL: &[&str] = &["accept", "content-length", "content-type", "user-agent"];
+const IMPERSONAL: &[&str] =
+    &["accept", "content-encoding", "content-length", "content-type", "user-agent"];
 
 /// Takes the caller's headers out of a request, and gives it another credential instead.
 #[derive(Clone)]

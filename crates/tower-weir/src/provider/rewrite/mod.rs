@@ -8,6 +8,7 @@ mod inputs;
 mod key;
 mod mask;
 mod url;
+pub(crate) mod usage_option;
 
 pub(crate) use destination::Destination;
 pub(crate) use inputs::Inputs;
