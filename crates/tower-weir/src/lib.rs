@@ -58,8 +58,8 @@
 //! - Memory is bounded, and credentials and prompts never reach logs, metrics or store keys.
 //! - Calls must run within a tokio runtime that has its timer on.
 //!
-//! A request can carry a [`Priority`], a [`Deadline`], its size in [`Tokens`] and a [`Scope`] as
-//! extensions. Every response has a [`Report`].
+//! A request can carry a [`Priority`], a [`Deadline`], its size in [`Tokens`], a [`Tenant`] and a
+//! [`Scope`] as extensions. Every response has a [`Report`].
 //!
 //! # Panics
 //!
@@ -99,7 +99,7 @@ pub use admission::{Alert, Algorithm, Limits, Quota};
 pub use body::{Body, BodyError, BodyErrorKind};
 pub use call::{
     Deadline, Outcome, Priority, Refusal, RefusalKind, Report, RequestInfo, ResponseFuture, Scope,
-    Source, Weir,
+    Source, Tenant, Weir,
 };
 pub use layers::batch::BatchLayer;
 pub use layers::budget::{BudgetLayer, BudgetSnapshot};

@@ -2,8 +2,8 @@
 //!
 //! Calls wait in their own lane's queue. A lane whose first call lacks nothing but global quota
 //! stands in this line with that call's rank. Only the lane with the best rank may take from the
-//! global limits, so priority and arrival hold across lanes too, while a lane that waits for its own
-//! quota holds up no other.
+//! global limits, so priority, fair shares and arrival hold across lanes too, while a lane that waits
+//! for its own quota holds up no other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -79,6 +79,10 @@ impl GlobalLimits {
         std::mem::take(&mut self.state.lock().quotas.crossings)
     }
 
+    pub(super) fn note_blocked(&self, cause: Cause) {
+        self.state.lock().quotas.scarce.follow(cause);
+    }
+
     pub(super) fn first_calls_hold(&self) -> Option<u64> {
         Some(self.first_calls_hold.load(Relaxed)).filter(|&hold| hold > 0)
     }
@@ -103,7 +107,7 @@ impl GlobalLimits {
         }
         let mut state = self.state.lock();
         let estimate = state.check(candidate, asker)?;
-        state.quotas.book(&estimate);
+        state.quotas.book_for(asker.rank.tenant(), &estimate);
         Ok(Some(estimate.rule))
     }
 

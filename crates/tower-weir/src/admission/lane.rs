@@ -12,6 +12,7 @@ use super::limits::Quota;
 use super::load::{Candidate, ChargeRule, Estimate, Spent};
 use super::quota_set::QuotaSet;
 use super::readings::{self, Explained, OwnSpending};
+use super::scarcity::{Scarce, Scarcity};
 use crate::provider::{Ending, Host, QuotaReading, Summary, Unit, Verdict};
 use crate::support::clock::Time;
 use crate::support::worker::Worker;
@@ -175,7 +176,7 @@ impl LaneState {
         let asker = Asker { rank, lane_place: self.place };
         let global_rule = self.global.book(candidate, asker).map_err(Blocked::globally)?;
         let estimate = candidate.estimate;
-        self.quotas.book(&estimate);
+        self.quotas.book_for(rank.tenant(), &estimate);
         if let Some(throttle) = &mut self.throttle {
             throttle.book(expected_tokens(&estimate), || self.quotas.rpm(), estimate.at);
         }
@@ -186,6 +187,21 @@ impl LaneState {
                 OwnSpending::of(state, self.quotas.in_flight.load(unit), estimate.at);
         }
         Ok(Booking { estimate, global_rule, own })
+    }
+
+    /// Notes what holds back the call whose turn it is, as that is what tenants get shares of.
+    pub(crate) fn note_blocked(&mut self, blocked: &Blocked) {
+        if blocked.is_global {
+            self.global.note_blocked(blocked.not_until.cause);
+        } else {
+            self.quotas.scarce.follow(blocked.not_until.cause);
+        }
+    }
+
+    /// What is scarce for a call that has waited in this lane, or else in a group.
+    pub(crate) fn scarcity(&self, in_group: Option<Scarce>) -> Scarcity {
+        let own = in_group.unwrap_or(self.quotas.scarce);
+        Scarcity { own, common: self.global.read(|global| global.scarce).unwrap_or(own) }
     }
 
     /// Puts the lane at `place` in the line for the global limits, or with `None` takes it out.

@@ -17,6 +17,9 @@
 //! In a group, each member's lane makes an [`Offer`] in place of step 3, and `choice` picks one by
 //! its room and by what its `prompt_cache` has seen.
 //!
+//! Where tenants share a lane, `scarcity` says what each call costs the others, and `spread` keeps a
+//! backlog from spending a window all at once.
+//!
 //! A `budget` is the same idea for money, with a much simpler rule.
 
 mod alert;
@@ -35,6 +38,8 @@ mod quota_set;
 mod quota_state;
 mod readings;
 pub(crate) mod rule;
+mod scarcity;
+mod spread;
 
 pub use alert::Alert;
 pub(crate) use alert::{Crossing, OnAlert, Rise, Thresholds};
@@ -52,3 +57,4 @@ pub(crate) use load::{Candidate, Estimate, InFlight, Load, Spent};
 pub(crate) use prompt_cache::{DEFAULT_PREFIXES, PromptCache};
 pub(crate) use quota_set::QuotaSet;
 pub(crate) use quota_state::{QuotaState, output_over_time, portion};
+pub(crate) use scarcity::{Scarce, Scarcity};

@@ -5,6 +5,9 @@ use super::cause::{Cause, NotUntil};
 use super::limits::{Limits, MINUTE, Quota};
 use super::load::{Candidate, Estimate, InFlight, Spent};
 use super::quota_state::QuotaState;
+use super::scarcity::Scarce;
+use super::spread::Spread;
+use crate::call::TenantId;
 use crate::provider::{Summary, Unit};
 use crate::support::clock::{Clock, Time};
 use crate::support::setting::Share;
@@ -25,6 +28,9 @@ pub(crate) struct QuotaSet {
     pub(crate) in_flight: InFlight,
     /// Alerts call the user, so they wait here until whoever holds the lock has let go of it.
     pub(crate) crossings: Vec<Crossing>,
+    /// What last held a call back.
+    pub(super) scarce: Scarce,
+    pub(crate) spread: Spread,
     alert_at: Vec<Share>,
     pub(crate) clock: Clock,
 }
@@ -36,6 +42,8 @@ impl QuotaSet {
             quotas: Vec::new(),
             in_flight: InFlight::default(),
             crossings: Vec::new(),
+            scarce: Scarce::default(),
+            spread: Spread::default(),
             alert_at: alert_at.to_vec(),
             clock,
         };
@@ -100,13 +108,21 @@ impl QuotaSet {
             }
             _ => NotUntil::NOW,
         };
-        self.binding().fold(slot, |all, state| all.and(state.not_until(candidate, &self.in_flight)))
+        let start =
+            slot.and(self.spread.not_until(&candidate.estimate, &self.quotas, &self.in_flight));
+        self.binding().fold(start, |all, it| all.and(it.not_until(candidate, &self.in_flight)))
     }
 
     /// The same for the announced quotas alone.
     pub(super) fn learned_not_until(&self, candidate: &Candidate) -> NotUntil {
         let learned = self.binding().filter(|state| state.announced.is_some());
         learned.fold(NotUntil::NOW, |all, it| all.and(it.not_until(candidate, &self.in_flight)))
+    }
+
+    /// Books a call, and notes whose it is.
+    pub(super) fn book_for(&mut self, tenant: TenantId, call: &Estimate) {
+        self.spread.book(tenant, call, &self.quotas, &self.in_flight);
+        self.book(call);
     }
 
     pub(crate) fn book(&mut self, call: &Estimate) {
@@ -120,6 +136,7 @@ impl QuotaSet {
         for state in &mut self.quotas {
             state.settle(call, spent, now, &mut self.crossings);
         }
+        self.spread.settle(call, spent);
         self.in_flight.remove(call);
     }
 

@@ -15,11 +15,12 @@ use crate::provider::headers;
 pub(crate) struct CallerId(u64);
 
 impl Call {
-    /// Who makes the call. Callers differ if their own credentials or their scopes do, even where a
-    /// route sends them all under one key.
+    /// Who makes the call. Callers differ if their tenants or their scopes do, even where a route
+    /// sends them all under one key. Calls with no tenant differ by their own credentials too.
     pub(crate) fn caller(&self) -> CallerId {
-        let own_credential = headers::credential(&self.head);
-        CallerId(hash((own_credential, self.credential(), self.head.extensions.get::<Scope>())))
+        let own_credential = headers::credential(&self.head).filter(|_| self.tenant.is_none());
+        let scope = self.head.extensions.get::<Scope>();
+        CallerId(hash((self.tenant_id(), own_credential, self.credential(), scope)))
     }
 }
 

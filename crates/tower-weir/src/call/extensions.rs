@@ -21,6 +21,9 @@ impl Priority {
     /// The highest priority, 10.
     pub const MAX: Self = Self(10);
 
+    /// How many there are.
+    pub(crate) const LEVELS: usize = 10;
+
     /// A level outside 1 to 10 is taken as the nearest one within.
     pub fn new(level: u8) -> Self {
         Self(level.clamp(Self::MIN.0, Self::MAX.0))
@@ -29,6 +32,11 @@ impl Priority {
     /// The level, from 1 to 10.
     pub fn get(self) -> u8 {
         self.0
+    }
+
+    /// Its place in a list that has one entry for each.
+    pub(crate) fn index(self) -> usize {
+        usize::from(self.0 - Self::MIN.0)
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

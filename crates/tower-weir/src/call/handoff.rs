@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::extensions::{Deadline, Priority};
 use super::payer::Payer;
 use super::state::CallState;
+use super::tenant::Standing;
 use super::terms::Terms;
 use super::urgency::Urgency;
 
@@ -29,6 +30,7 @@ const NOT_SENT: u8 = 2;
 pub(super) struct Handoff {
     pub(super) state: Arc<CallState>,
     pub(super) payer: Option<Arc<dyn Payer>>,
+    pub(super) standing: Option<Standing>,
     pub(super) urgency: Urgency,
     /// `urgency` has these in it already. If they differ further down, the foreign layer set them.
     pub(super) stated: StatedUrgency,

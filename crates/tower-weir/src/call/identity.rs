@@ -7,11 +7,15 @@ use http::request::Parts;
 
 use super::extensions::Scope;
 use super::settings::ChainSettings;
+use super::tenant::Tenant;
 use crate::provider::headers;
 use crate::support::store::Identity;
 
 /// Stands between two scopes. No text has this byte, so two scopes cannot pass for one.
 const SCOPE_SEPARATOR: u8 = 0xFF;
+
+/// Stands before a tenant's name. No other field is this one byte.
+const TENANT_FOLLOWS: [u8; 1] = [0xFF];
 
 /// The digest of all that can change the answer to a request, or who may see it.
 ///
@@ -53,6 +57,11 @@ pub(super) fn digest(
     }
     if !conditions.is_empty() {
         add(&conditions.iter().copied().map(u8::from).collect::<Vec<_>>());
+    }
+    let tenant = head.extensions.get::<Tenant>().filter(|tenant| !tenant.name().is_empty());
+    if let Some(tenant) = tenant.filter(|_| !settings.shares_answers()) {
+        add(&TENANT_FOLLOWS);
+        add(tenant.name().as_bytes());
     }
     fields.extend_from_slice(&(body.len() as u64).to_le_bytes());
     // The body goes first, since BLAKE3 is fastest on long input that starts a chunk.

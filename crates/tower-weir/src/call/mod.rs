@@ -6,7 +6,7 @@
 //!
 //! | Direction | Where | For example |
 //! |---|---|---|
-//! | down, for one call | the fields of [`Call`] | the priority, the deadline, who pays |
+//! | down, for one call | the fields of [`Call`] | the priority, the deadline, the tenant, who pays |
 //! | up, for one call | [`CallState`] | whether it was sent, how long it waited, who answered |
 //! | both, for every call | [`ChainSettings`] | how to read a request |
 //!
@@ -30,6 +30,7 @@ mod request;
 mod scoped;
 mod settings;
 mod state;
+mod tenant;
 mod terms;
 mod upload;
 mod urgency;
@@ -56,4 +57,6 @@ pub(crate) use request::{Call, Recorder, Reuse};
 pub(crate) use scoped::Scoped;
 pub(crate) use settings::{ChainSettings, KeyFn, Routing};
 pub(crate) use state::{CallEnd, CallState, Origin, SendWatch};
+pub use tenant::Tenant;
+pub(crate) use tenant::TenantId;
 pub(crate) use urgency::{SharedUrgency, Urgency};

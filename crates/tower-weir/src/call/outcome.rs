@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::tenant::Tenant;
 use crate::money::{Charges, Cost};
 use crate::provider::{Summary, Usage, Verdict};
 
@@ -53,6 +54,7 @@ pub struct Outcome {
     pub(super) charges: Charges,
     pub(super) model: ModelName,
     pub(super) target: Option<ChosenTarget>,
+    pub(super) tenant: Option<Tenant>,
     pub(super) attempts: u32,
     pub(super) queued: Duration,
     pub(super) duration: Duration,
@@ -97,6 +99,11 @@ impl Outcome {
     /// The [name](crate::Target::name) of the target that answered, if the call was routed.
     pub fn target(&self) -> Option<&str> {
         self.target.as_ref().map(|target| &*target.name)
+    }
+
+    /// The name of the call's [`Tenant`], if it has one.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_ref().map(Tenant::name)
     }
 
     /// The tokens of the answer that the caller got, whoever paid for it.
@@ -159,6 +166,7 @@ impl fmt::Debug for Outcome {
             .field("source", &self.source)
             .field("model", &self.model())
             .field("target", &self.target())
+            .field("tenant", &self.tenant())
             .field("usage", &self.usage)
             .field("cost", &self.cost())
             .field("attempts", &self.attempts)

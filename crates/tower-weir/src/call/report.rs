@@ -53,6 +53,11 @@ impl Report {
         self.state.record().origin.target.as_ref().map(|target| target.name.to_string())
     }
 
+    /// The name of the call's [`Tenant`](crate::Tenant), if it has one.
+    pub fn tenant(&self) -> Option<String> {
+        self.state.record().tenant.as_ref().map(|tenant| tenant.name().into())
+    }
+
     /// The verdict when the response was handed over. A stream can still fail after that.
     pub fn verdict(&self) -> Verdict {
         self.verdict

@@ -17,6 +17,7 @@ use super::payer::Payer;
 use super::reply::Reply;
 use super::settings::ChainSettings;
 use super::state::CallState;
+use super::tenant::{self, BadName, Standing, Tenant, TenantId};
 use super::terms::Terms;
 use super::urgency::Urgency;
 use crate::body::{Body, BufferError};
@@ -40,6 +41,10 @@ pub(crate) struct Call {
 
     pub(crate) settings: Arc<ChainSettings>,
     pub(crate) state: Arc<CallState>,
+    /// `None` for a call with no name.
+    pub(crate) tenant: Option<Tenant>,
+    /// Set below the layer that knows the tenants' plans.
+    pub(crate) standing: Option<Standing>,
     pub(crate) urgency: Urgency,
     /// The call has somewhere else to go, and would rather be refused than wait longer than this.
     pub(crate) max_wait: Option<Duration>,
@@ -97,6 +102,8 @@ impl Call {
             keep: false,
             is_spent: false,
             state: CallState::new(above.map(|above| above.state.clone())),
+            tenant: None,
+            standing: above.and_then(|above| above.standing),
             urgency: urgency_of(&head, &settings, above),
             max_wait: above.and_then(|above| above.max_wait),
             waited: above.map_or(Duration::ZERO, |above| above.waited),
@@ -118,6 +125,15 @@ impl Call {
             _ = call.summary.set(info.summary);
         }
         call
+    }
+
+    /// Finds out whose call it is, before any layer sees it.
+    pub(super) fn name_tenant(&mut self) -> Result<(), BadName> {
+        self.tenant = tenant::settle(&mut self.head, &self.settings.namings)?;
+        if let Some(tenant) = &self.tenant {
+            self.state.note_tenant(tenant);
+        }
+        Ok(())
     }
 
     /// True if a foreign layer has left the request as it was scanned above.
@@ -163,6 +179,7 @@ impl Call {
         let handoff = Arc::new(Handoff {
             state: self.state.clone(),
             payer: self.payer.clone(),
+            standing: self.standing,
             urgency: self.urgency.clone(),
             stated: StatedUrgency::of(&head.extensions),
             max_wait: self.max_wait,
@@ -278,6 +295,20 @@ impl Call {
         routes.flat_map(|routes| routes.conditions_met(&self.head, body, self.summary())).collect()
     }
 
+    pub(crate) fn tenant_id(&self) -> TenantId {
+        self.tenant.as_ref().map_or(TenantId::UNNAMED, Tenant::id)
+    }
+
+    /// The priority with which the call waits: its own, as far as its tenant's plan allows.
+    pub(crate) fn priority(&self) -> Priority {
+        self.urgency.priority().min(self.standing.unwrap_or_default().max_priority)
+    }
+
+    /// The weight of its tenant's share.
+    pub(crate) fn weight(&self) -> f64 {
+        self.standing.unwrap_or_default().weight
+    }
+
     /// The credential that the provider will see.
     pub(crate) fn credential(&self) -> Option<&[u8]> {
         self.mask.as_ref().map_or_else(|| headers::credential(&self.head), Mask::credential)
@@ -342,6 +373,8 @@ impl Call {
             is_spent: false,
             settings: self.settings.clone(),
             state: self.state.clone(),
+            tenant: self.tenant.clone(),
+            standing: self.standing,
             urgency: self.urgency.clone(),
             max_wait: self.max_wait,
             waited: self.waited,

@@ -7,6 +7,7 @@ use http::HeaderName;
 use http::request::Parts;
 
 use super::inspection::Inspection;
+use super::tenant::Naming;
 use crate::body::ReadingBound;
 use crate::provider::Summary;
 use crate::support::backlog;
@@ -34,6 +35,8 @@ pub(crate) struct ChainSettings {
     inspection: Option<Arc<Inspection>>,
     /// The header that a call's priority is read from.
     pub(crate) priority_header: Option<HeaderName>,
+    /// How calls are given their tenants, by each layer that does so, from the outermost on.
+    pub(crate) namings: Vec<Arc<Naming>>,
     /// The time limit of a `DeadlineLayer` at the top of the chain, which also covers reading the
     /// request. One further down does not, since it limits only what is below it.
     pub(crate) total: Option<Duration>,
@@ -84,6 +87,14 @@ impl ChainSettings {
         if self.store.is_none() && above.store.is_some() {
             Arc::make_mut(self).store.clone_from(&above.store);
         }
+        if self.namings.is_empty() && above.shares_answers() {
+            Arc::make_mut(self).namings.clone_from(&above.namings);
+        }
+    }
+
+    /// True if the user wants tenants to share answers.
+    pub(super) fn shares_answers(&self) -> bool {
+        !self.namings.is_empty() && self.namings.iter().all(|naming| naming.shares_answers)
     }
 
     /// True if a scan should take the fingerprints of the prompt's prefixes.

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::outcome::{ChosenTarget, ModelName, Outcome, Source};
+use super::tenant::Tenant;
 use crate::money::Charges;
 use crate::provider::{Ending, Summary, Usage, Verdict};
 
@@ -31,6 +32,7 @@ pub(crate) struct CallRecord {
     pub(crate) origin: Origin,
     /// What the attempts have cost, if this chain has a meter.
     pub(crate) charges: Charges,
+    pub(crate) tenant: Option<Tenant>,
     /// The time spent in queues.
     pub(super) queued: Duration,
     /// Attempts that failed before the request left, such as those that found no connection.
@@ -140,6 +142,13 @@ impl CallState {
         self.sends.load(Relaxed) + self.record().unsent_attempts
     }
 
+    /// A layer above reports the tenant that was charged, even if it was named further down.
+    pub(super) fn note_tenant(&self, tenant: &Tenant) {
+        for state in self.and_parents() {
+            state.record().tenant = Some(tenant.clone());
+        }
+    }
+
     pub(crate) fn add_queued(&self, time: Duration) {
         for state in self.and_parents() {
             state.record().queued += time;
@@ -200,6 +209,7 @@ impl CallState {
             charges,
             model: end.model,
             target: record.origin.target.clone(),
+            tenant: record.tenant.clone(),
             attempts,
             queued: record.queued,
             duration: end.at.saturating_duration_since(self.started),

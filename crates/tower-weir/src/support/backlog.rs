@@ -31,17 +31,14 @@ impl Backlog {
         Self { free: Arc::new(max_bytes.into()), max_bytes }
     }
 
-    /// True if a call would fit once these have left.
-    pub(crate) fn could_take<'a>(
-        &self,
-        body_len: usize,
-        mut places: impl Iterator<Item = &'a Place>,
-    ) -> bool {
-        let (needed, mut free) = (size_of_call(body_len), self.free.load(Relaxed));
-        places.any(|place| {
-            free = free.saturating_add(place.bytes);
-            free >= needed
-        })
+    /// True if no call waits.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.free.load(Relaxed) == self.max_bytes
+    }
+
+    /// How many bytes must leave before a call with a body of this size fits.
+    pub(crate) fn lacks(&self, body_len: usize) -> u64 {
+        size_of_call(body_len).saturating_sub(self.free.load(Relaxed))
     }
 
     /// A place for a call with a body of this size, if there is room.
@@ -52,8 +49,15 @@ impl Backlog {
     }
 }
 
-fn size_of_call(body_len: usize) -> u64 {
+/// The memory that a waiting call is taken to need.
+pub(crate) fn size_of_call(body_len: usize) -> u64 {
     OVERHEAD.saturating_add(body_len as u64)
+}
+
+impl Place {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
 }
 
 impl Drop for Place {

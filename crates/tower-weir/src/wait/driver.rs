@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::not_until::ON_CHANGE;
 use super::rank::Turn;
-use super::resource::{Denial, GaveUp, Resource};
+use super::resource::{Denial, GaveUp, Resource, deliver};
 use crate::support::clock::{Time, before};
 use crate::support::worker::Running;
 
@@ -63,8 +63,10 @@ impl<R: Resource> Driver<R> {
                 }
             };
             // If the call has left meanwhile, its grant is dropped, which gives all of it back.
-            if let Some(waiter) = queue.take(first.rank) {
-                waiter.decide(decision);
+            match (queue.take(first.rank), decision) {
+                (Some(waiter), Ok(grant)) => deliver(&**resource, waiter, grant),
+                (Some(waiter), Err(refusal)) => waiter.refuse(refusal),
+                (None, _) => {}
             }
         }
         Some(Time::ZERO)

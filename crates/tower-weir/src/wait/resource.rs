@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::holdings::QueueFull;
+use super::ledger::{Account, Costs};
 use super::not_until::NotUntil;
-use super::queue::{QueueFull, WaitQueue};
+use super::queue::{Asker, WaitQueue, Waiter};
 use super::rank::Turn;
 use crate::call::Refusal;
 
@@ -30,6 +32,14 @@ pub(crate) trait Resource: Send + Sync + Sized + 'static {
         turn: Turn,
     ) -> Result<Self::Grant, Denial<Self::Cause>>;
 
+    /// Counts a grant toward its tenant's share. By default every call costs the same.
+    ///
+    /// This is only called while tenants compete. A resource that learns the real cost later keeps
+    /// the result in the grant, and corrects it.
+    fn charge(&self, _grant: &mut Self::Grant, account: Account) {
+        account.charge(Costs::both(1.0));
+    }
+
     /// The refusal for a call that will wait no longer.
     fn refusal(&self, why: GaveUp<Self::Cause>) -> Refusal;
 
@@ -46,6 +56,26 @@ pub(crate) trait Resource: Send + Sync + Sized + 'static {
 
     /// The last call has left the queue.
     fn on_empty(&self) {}
+}
+
+/// Gives a grant to a call that has been taken out of the resource's queue.
+///
+/// If the caller has just left, the grant is dropped here, so no lock may be held.
+pub(crate) fn deliver<R: Resource>(
+    resource: &R,
+    waiter: Waiter<R::Need, R::Grant>,
+    grant: R::Grant,
+) {
+    let grant = counted(resource, grant, waiter.asker);
+    waiter.decide(Ok(grant));
+}
+
+/// The grant, once it has been counted toward its tenant's share.
+pub(super) fn counted<R: Resource>(resource: &R, mut grant: R::Grant, asker: Asker) -> R::Grant {
+    if let Some(account) = resource.queue().account_of(asker) {
+        resource.charge(&mut grant, account);
+    }
+    grant
 }
 
 /// Why a resource did not let a call go.

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::driver;
 use super::not_until::NotUntil;
-use super::queue::{Joining, WaitLimit};
-use super::rank::Rank;
-use super::resource::{Denial, GaveUp, Resource};
+use super::queue::{Asker, Decided, Joining, WaitLimit};
+use super::rank::{Flow, Rank};
+use super::resource::{Denial, GaveUp, Resource, counted};
+use super::{crowding, driver};
 use crate::call::{Call, Refusal};
 use crate::support::clock::Time;
 
@@ -24,7 +23,7 @@ pub(crate) struct WaitRules {
     pub(crate) max_wait: Option<Duration>,
     /// With no `max_wait`, the call is refused if the resource is sure to stay closed for this long.
     pub(crate) max_closed: Option<Duration>,
-    /// Within its priority, the call goes after all that have a lower handicap.
+    /// Among its tenant's calls of one priority, it goes after all that have a lower handicap.
     pub(crate) handicap: u32,
 }
 
@@ -35,8 +34,9 @@ pub(crate) async fn acquire<R: Resource>(
     need: R::Need,
     rules: WaitRules,
 ) -> Result<R::Grant, Refusal> {
-    let rank = Rank::newcomer(call.urgency.priority(), rules.handicap);
-    let denial = match resource.try_grant(&need, resource.queue().turn_of(rank)) {
+    let rank = Rank::newcomer(Flow::new(call.tenant_id(), call.priority()), rules.handicap);
+    resource.queue().group.note_tenant(rank.tenant());
+    let denial = match ask(resource, call, &need, rank) {
         Ok(grant) => {
             resource.on_waited(Duration::ZERO);
             return Ok(grant);
@@ -46,6 +46,18 @@ pub(crate) async fn acquire<R: Resource>(
     };
     // The wait is boxed, so that a call that goes at once does not carry its size.
     Box::pin(Wait::new(resource, call, need, rank, rules).run(denial)).await
+}
+
+/// Asks the resource for a call that is not in its queue.
+fn ask<R: Resource>(
+    resource: &Arc<R>,
+    call: &Call,
+    need: &R::Need,
+    rank: Rank,
+) -> Result<R::Grant, Denial<R::Cause>> {
+    let grant = resource.try_grant(need, resource.queue().turn_of(rank))?;
+    let asker = Asker { flow: rank.flow(), weight: call.weight(), waited_with: None };
+    Ok(counted(&**resource, grant, asker))
 }
 
 type Decision<R> = Result<<R as Resource>::Grant, Refusal>;
@@ -59,7 +71,7 @@ struct Wait<'a, R: Resource> {
     since: Time,
     limit: WaitLimit,
     /// Set while the call is in the queue, or its decision is on the way.
-    decision: Option<oneshot::Receiver<Decision<R>>>,
+    decision: Option<Decided<R::Grant>>,
 }
 
 impl<'a, R: Resource> Wait<'a, R> {
@@ -102,7 +114,7 @@ impl<'a, R: Resource> Wait<'a, R> {
                 None => {}
             }
             // A call whose time is up still goes if it just can, and else learns why not.
-            denial = match resource.try_grant(&self.need, resource.queue().turn_of(self.rank)) {
+            denial = match ask(resource, self.call, &self.need, self.rank) {
                 Ok(grant) => return Ok(grant),
                 Err(denial) => denial,
             };
@@ -129,11 +141,16 @@ impl<'a, R: Resource> Wait<'a, R> {
         {
             return Err(resource.refusal(GaveUp::TooLong(not_until)));
         }
-        let (need, body_len) = (self.need.clone(), self.call.body_len());
-        let joining = Joining { rank: self.rank, need, limit: self.limit, body_len };
-        self.decision = Some(queue.push(joining, |full| resource.refusal(GaveUp::Full(full)))?);
+        let joining = Joining {
+            rank: self.rank,
+            weight: self.call.weight(),
+            need: self.need.clone(),
+            limit: self.limit,
+            body_len: self.call.body_len(),
+        };
+        self.decision = Some(crowding::push(resource, &joining)?);
         resource.on_wait(not_until.cause);
-        if !driver::start(resource) && queue.is_ahead_of_all(self.rank) {
+        if !driver::start(resource) && queue.is_next(self.rank) {
             queue.wake();
         }
         Ok(())
@@ -180,7 +197,7 @@ impl<'a, R: Resource> Wait<'a, R> {
 
     /// Moves the call up if a more urgent caller has joined it.
     fn follow_priority(&mut self) {
-        let raised = self.rank.raised_to(self.call.urgency.priority());
+        let raised = self.rank.raised_to(self.call.priority());
         if raised != self.rank {
             self.resource.queue().promote(self.rank, raised);
             self.rank = raised;
@@ -191,7 +208,8 @@ impl<'a, R: Resource> Wait<'a, R> {
         // A grant that is already in the channel is dropped with it.
         let Some(_decision) = self.decision.take() else { return };
         let queue = self.resource.queue();
-        if queue.take(self.rank).is_some() && queue.is_ahead_of_all(self.rank) {
+        let was_first = queue.is_next(self.rank);
+        if queue.take(self.rank).is_some() && (was_first || queue.is_next(self.rank)) {
             // The next call may need less, and with none left the driver can stop.
             queue.driver.wake();
         }

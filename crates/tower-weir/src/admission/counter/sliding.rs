@@ -27,6 +27,12 @@ struct Slice {
     amount: u64,
 }
 
+/// An amount that stops counting.
+pub(crate) struct Lapse {
+    pub(crate) at: Time,
+    pub(crate) amount: u64,
+}
+
 impl Sliding {
     pub(crate) fn new(window: Duration) -> Self {
         Self { window, slices: VecDeque::new(), sum: 0 }
@@ -88,6 +94,12 @@ impl Sliding {
             time = slice.last + self.window;
         }
         time
+    }
+
+    /// When each amount lapses that still counts at `time`, from the first on.
+    pub(crate) fn lapses_after(&self, time: Time) -> impl Iterator<Item = Lapse> {
+        let lapse = |slice: &Slice| Lapse { at: slice.last + self.window, amount: slice.amount };
+        self.slices.iter().map(lapse).filter(move |lapse| lapse.at > time)
     }
 
     /// What was added at `time` or later, and perhaps a little from before it.

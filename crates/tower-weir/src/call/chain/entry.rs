@@ -40,6 +40,10 @@ impl<E: InnerError> Serve<E> for Entry<E> {
     ) -> BoxFuture<'static, Result<Response<Body>, E>> {
         let mut call = Call::new(request, self.settings.clone());
         Box::pin(async move {
+            if let Err(bad_name) = call.name_tenant() {
+                let refusal = Refusal::new(RefusalKind::UnreadableRequest, bad_name.to_string());
+                return Ok(respond(&call, Reply::refuse(refusal, call.is_grpc())));
+            }
             // Few requests need this, so the others do not carry the size of its future.
             if call.needs_buffering()
                 && let Err(refusal) = Box::pin(read_body(&mut call)).await

@@ -44,7 +44,7 @@ pub struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RefusalKind {
-    /// 400: the request's body could not be read.
+    /// 400: the request's body, or the name of its tenant, could not be read.
     UnreadableRequest,
     /// 413: the input is larger than a whole quota.
     TooLarge,

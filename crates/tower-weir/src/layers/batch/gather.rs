@@ -17,7 +17,7 @@ use super::merged::Merger;
 use super::pending::PendingCall;
 use super::queued::QueuedBatches;
 use super::settings::Settings;
-use crate::call::{Call, KeyFn, Priority, Reuse};
+use crate::call::{Call, KeyFn, Priority, Reuse, TenantId};
 use crate::provider::Inputs;
 use crate::support::store::Identity;
 
@@ -28,6 +28,8 @@ pub(super) struct BatchKey {
     pub(super) identity: Identity,
     /// A digest of the lane, circuit and budget that the user's closures give it.
     keys: blake3::Hash,
+    /// A merged call has one payer, even where tenants share their answers.
+    tenant: TenantId,
     priority: Priority,
     reuse: Reuse,
     max_wait: Option<Duration>,
@@ -45,6 +47,7 @@ impl BatchKey {
         Self {
             identity: call.identity_with(&inputs.options()),
             keys: keys.finalize(),
+            tenant: call.tenant_id(),
             priority: call.urgency.priority(),
             reuse: call.reuse(),
             max_wait: call.max_wait,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budget::{Budget, Hold, Need, Spending, State};
 use crate::fleet::protocol::{Answer, Exchange};
 use crate::fleet::{Member, Step};
-use crate::wait::Queued;
+use crate::wait::{self, Queued};
 
 impl Member for Budget {
     /// The calls that have been claimed for.
@@ -42,7 +42,7 @@ impl Member for Budget {
         for call in claims.iter().take(result.granted) {
             let hold = Hold::new(self.clone(), call.need.amount);
             if let Some(waiter) = self.queue.take(call.rank) {
-                waiter.decide(Ok(hold));
+                wait::deliver(&**self, waiter, hold);
             }
         }
         // The driver must look even if the queue is empty now, or it would sleep on for minutes.

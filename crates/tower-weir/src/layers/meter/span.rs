@@ -7,7 +7,7 @@ use http::Uri;
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::call::CallState;
+use crate::call::{CallState, Tenant};
 use crate::provider::{Ending, Host, Summary, Verdict};
 
 /// Opens the span, with what the request says.
@@ -35,6 +35,7 @@ pub(super) fn open(request: &Summary, uri: &Uri) -> Span {
         gen_ai.usage.cache_creation.input_tokens = Empty,
         gen_ai.usage.reasoning.output_tokens = Empty,
         "error.type" = Empty,
+        weir.tenant = Empty,
         weir.source = Empty,
         weir.attempts = Empty,
         weir.queued_seconds = Empty,
@@ -58,8 +59,10 @@ pub(super) fn close(span: Span, ending: &Ending, state: &CallState) {
     if ending.verdict != Verdict::Success {
         span.record("error.type", ending.verdict.as_str()).record("otel.status_code", "error");
     }
+    let tenant = state.record().tenant.clone();
     let source = state.record().origin.source;
-    span.record("weir.source", source.as_str())
+    span.record("weir.tenant", tenant.as_ref().map(Tenant::name))
+        .record("weir.source", source.as_str())
         .record("weir.attempts", state.attempts())
         .record("weir.queued_seconds", state.queued().as_secs_f64())
         .record("weir.cost", state.charges().cost().map(|cost| cost.as_f64()));

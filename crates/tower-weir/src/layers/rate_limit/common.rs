@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::settings::{Settings, Tables};
-use crate::admission::{Cause, GlobalLimits, NotUntil, QuotaSet};
+use crate::admission::{Cause, GlobalLimits, NotUntil};
 use crate::body::ReadingBound;
 use crate::fleet::{Fleet, FleetLimiter, store_is_down};
 use crate::support::backlog;
@@ -35,7 +35,7 @@ pub(super) struct Common {
 impl Common {
     pub(super) fn new(settings: Settings) -> Self {
         let clock = Clock::start();
-        let global = QuotaSet::new(settings.global.clone(), settings.own_alerts(), clock);
+        let global = settings.quota_set(settings.global.clone(), clock);
         let max_queue = settings.max_queue.unwrap_or(DEFAULT_QUEUE);
         let max_bytes = settings.max_queue_bytes.unwrap_or(backlog::DEFAULT_BYTES);
         let side = if settings.is_inbound { "inbound" } else { "outbound" };

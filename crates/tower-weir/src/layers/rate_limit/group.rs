@@ -12,11 +12,11 @@ use super::common::{Common, MAX_CLOSED};
 use super::lane::{Lane, Permit};
 use super::line::{Claimant, Place};
 use super::refusal::refusal_for;
-use crate::admission::{self, Cause, Demand, NotUntil, Offer};
+use crate::admission::{self, Cause, Demand, NotUntil, Offer, Scarce};
 use crate::call::{Choices, GroupCall, Preference, Refusal};
 use crate::support::clock::Time;
 use crate::support::telemetry;
-use crate::wait::{Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
+use crate::wait::{self, Account, Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
 
 pub(super) struct GroupQueue {
     /// `(group NAME)`.
@@ -25,6 +25,8 @@ pub(super) struct GroupQueue {
     pub(super) queue: WaitQueue<Arc<GroupDemand>, MemberPermit>,
     /// Held by whichever driver is deciding on the first call.
     standing: Mutex<Standing>,
+    /// What its calls wait for, and so what its tenants get shares of.
+    scarce: Mutex<Scarce>,
 }
 
 /// The lines in which the queue's first call stands.
@@ -81,7 +83,7 @@ impl GroupQueue {
     pub(super) fn new(group: &str, common: Arc<Common>) -> Self {
         let (name, queue) =
             (format!("(group {group})").into(), WaitQueue::new(common.queues.clone()));
-        Self { name, common, queue, standing: Mutex::default() }
+        Self { name, common, queue, standing: Mutex::default(), scarce: Mutex::default() }
     }
 
     pub(super) fn label(&self) -> &'static str {
@@ -157,6 +159,13 @@ impl GroupQueue {
         }
         let lanes = wanted.iter().map(|member| member.lane.clone()).collect();
         *standing = Standing { rank: Some(rank), lanes, is_in_global_line: waits.is_global };
+    }
+
+    fn note_scarcity(&self, waits: &Waits) {
+        if let (Denial::NotYet(not_until), false) = (&waits.denial, waits.is_global) {
+            self.scarce.lock().follow(not_until.cause);
+        }
+        self.queue.note_common_wait(waits.is_global);
     }
 
     fn leave_lines(&self, standing: &mut Standing) {
@@ -248,7 +257,10 @@ impl Resource for GroupQueue {
         let booked = self.book(need, turn);
         match &booked {
             Ok(_) => self.leave_lines(&mut standing),
-            Err(waits) => self.stand(&mut standing, need, turn.rank, waits),
+            Err(waits) => {
+                self.stand(&mut standing, need, turn.rank, waits);
+                self.note_scarcity(waits);
+            }
         }
         // A driver on another runtime may have been here meanwhile.
         let mut replaced = std::mem::replace(&mut *self.standing.lock(), standing);
@@ -257,6 +269,11 @@ impl Resource for GroupQueue {
             self.queue.wake();
         }
         booked.map_err(|waits| waits.denial)
+    }
+
+    fn charge(&self, grant: &mut MemberPermit, account: Account) {
+        let scarce = *self.scarce.lock();
+        grant.permit.charge(account, Some(scarce));
     }
 
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
@@ -288,7 +305,7 @@ impl Claimant<Permit> for GroupQueue {
             let index = need.lanes.iter().position(|it| Arc::ptr_eq(&it.lane, &permit.lane));
             // A waiter that is dropped joins the queue again, in its old place.
             if let Some(grant) = index.and_then(|index| need.enter(index, permit)) {
-                waiter.decide(Ok(grant));
+                wait::deliver(self, waiter, grant);
             }
         }
         self.queue.driver().wake();

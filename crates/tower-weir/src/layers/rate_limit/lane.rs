@@ -11,7 +11,7 @@ use super::line::{Line, Place};
 use super::refusal::refusal_for;
 use crate::admission::{
     Blocked, Booking, CallEnding, Cause, DEFAULT_PREFIXES, Demand, LaneState, Limits, MAX_TRANSIT,
-    NotUntil, Observation, Offer, PromptCache, QuotaSet,
+    NotUntil, Observation, Offer, PromptCache, Scarce, Scarcity,
 };
 use crate::call::{MemberState, Refusal, RefusalKind};
 use crate::endpoint::{EntryName, GLOBAL, Idle};
@@ -19,7 +19,7 @@ use crate::fleet::{Claim, FleetLane, Receipt, SyncTask};
 use crate::provider::{Host, Summary};
 use crate::support::clock::Time;
 use crate::support::telemetry;
-use crate::wait::{Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
+use crate::wait::{Account, Charged, Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
 
 pub(super) struct Lane {
     pub(super) name: EntryName,
@@ -58,7 +58,7 @@ impl Lane {
         let member_version = member.map_or(0, MemberState::version).into();
         let member_limits = member.and_then(MemberState::setting::<Limits>).map(Box::new);
         let limits = tables.lock().limits_with(member_limits.as_deref(), model);
-        let quotas = QuotaSet::new(limits, settings.own_alerts(), *clock);
+        let quotas = settings.quota_set(limits, *clock);
         let admission = if settings.is_inbound {
             LaneState::inbound(quotas, global.clone())
         } else {
@@ -180,10 +180,16 @@ impl Lane {
             }
             let claim = self.claim(state, demand, turn.rank, now);
             let booked = state.book(&claim, turn.is_next && !state.groups.has_ahead_of(turn.rank));
+            if let Some(blocked) = booked.as_ref().err().filter(|_| turn.is_next) {
+                state.admission.note_blocked(blocked);
+            }
             if turn.is_queued {
                 let waits_globally = booked.as_ref().is_err_and(|blocked| blocked.is_global);
                 let place = waits_globally.then_some(turn.rank);
                 state.admission.stand_in_line(self.queue.driver(), place);
+                if booked.is_err() {
+                    self.queue.note_common_wait(waits_globally);
+                }
                 // The call that the groups stood behind may have gone.
                 state.groups.wake();
             }
@@ -286,6 +292,10 @@ impl Resource for Lane {
         self.book(demand, turn).map_err(|denied| denied.denial)
     }
 
+    fn charge(&self, permit: &mut Permit, account: Account) {
+        permit.charge(account, None);
+    }
+
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
         refusal_for(&self.name.shown, why, self.common.clock.now())
     }
@@ -328,11 +338,27 @@ pub(super) struct Permit {
     pub(super) request: Arc<Summary>,
     /// `None` once it is settled. It is boxed, so that a call that waits does not carry its size.
     booked: Option<Box<Booked>>,
+    share: Option<Box<TenantShare>>,
+}
+
+/// What a call has added to its tenant's share, and in which terms.
+struct TenantShare {
+    charged: Charged,
+    scarcity: Scarcity,
 }
 
 impl Permit {
     pub(super) fn new(lane: Arc<Lane>, booked: Booked, request: Arc<Summary>) -> Self {
-        Self { lane, request, booked: Some(Box::new(booked)) }
+        Self { lane, request, booked: Some(Box::new(booked)), share: None }
+    }
+
+    /// Counts the call toward its tenant's share, by its estimate until it has ended. A call that
+    /// has waited for a group is counted in what is scarce there.
+    pub(super) fn charge(&mut self, account: Account, in_group: Option<Scarce>) {
+        let Some(booked) = &self.booked else { return };
+        let scarcity = self.lane.state.lock().admission.scarcity(in_group);
+        let charged = account.charge(scarcity.expected_costs(&booked.booking.estimate));
+        self.share = Some(Box::new(TenantShare { charged, scarcity }));
     }
 
     /// The provider would count a call that leaves this late in a later window than we have.
@@ -356,6 +382,10 @@ impl Permit {
             let Some(ending) = ending else { return };
             let spent = state.admission.settle(booking, &self.request, ending, now);
             state.last_used = now;
+            if let Some(TenantShare { charged, scarcity }) = self.share.as_deref() {
+                let took = now.saturating_sub(booking.estimate.at);
+                charged.correct(scarcity.real_costs(&booking.estimate, spent, took));
+            }
             if let (Some(fleet), Some(receipt)) = (&mut state.fleet, receipt) {
                 fleet.settle(booking, receipt, spent, now);
             }

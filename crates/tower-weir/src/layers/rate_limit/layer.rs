@@ -130,7 +130,7 @@ impl RateLimitLayer {
         max_wait(wait: Duration) as Wait;
         /// The most calls that wait in a lane. The default is 100,000.
         ///
-        /// When it is full, the last of the lowest priority makes way for a higher one.
+        /// When it is full, a call of the lowest priority is dropped, from the tenant that has most.
         max_queue(calls: u64) as Count;
         /// The memory that waiting requests may take, in all lanes. The default is 2 GiB.
         max_queue_bytes(bytes: u64) as Count;

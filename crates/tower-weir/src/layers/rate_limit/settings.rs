@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::admission::{Algorithm, Limits, OnAlert, limit_table};
+use crate::admission::{Algorithm, Limits, OnAlert, QuotaSet, limit_table};
 use crate::call::{KeyFn, Priority};
 use crate::fleet::{LayerName, Store};
 use crate::provider::Charge;
+use crate::support::clock::Clock;
 use crate::support::setting::{ByModel, ConfigError, Count, Header, Share, Wait};
 
 limit_table! {
@@ -50,9 +51,13 @@ pub(super) struct Reserve {
 }
 
 impl Settings {
-    /// The thresholds on this process's own count. In a fleet, they are on the shared one.
-    pub(super) fn own_alerts(&self) -> &[Share] {
-        if self.store.is_some() { &[] } else { &self.alert_at }
+    /// The quotas of a lane, or of all lanes, with nothing spent yet.
+    pub(super) fn quota_set(&self, limits: Limits, clock: Clock) -> QuotaSet {
+        // In a fleet, the thresholds are on the shared count.
+        let alert_at = if self.store.is_some() { &[][..] } else { &self.alert_at };
+        let mut quotas = QuotaSet::new(limits, alert_at, clock);
+        quotas.spread.is_off = self.max_wait.is_some_and(|wait| wait.0.is_zero());
+        quotas
     }
 
     /// The share of each quota that a call may use.

@@ -9,7 +9,7 @@ use crate::admission::Demand;
 use crate::fleet::protocol::{Answer, Exchange};
 use crate::fleet::{Asked, Member, Step, Waiting};
 use crate::support::clock::Time;
-use crate::wait::Waiter;
+use crate::wait::{self, Waiter};
 
 /// The most waiting calls that the store leaves room for, ahead of a lower priority elsewhere.
 /// Counting more would take time, and the lane speaks again long before so many have gone.
@@ -46,7 +46,7 @@ impl Member for Lane {
             match recipient {
                 Recipient::Own(waiter) => {
                     let permit = Permit::new(self.clone(), booked, waiter.need().request.clone());
-                    waiter.decide(Ok(permit));
+                    wait::deliver(&**self, waiter, permit);
                 }
                 Recipient::InGroup(place) => {
                     let permit = Permit::new(self.clone(), booked, place.demand.request);

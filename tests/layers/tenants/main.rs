@@ -1,0 +1,10 @@
+//! Many customers on one provider account: their names, their shares, their plans and their money.
+
+#[expect(dead_code, reason = "the tests of the layers use all of it")]
+#[path = "../support.rs"]
+mod support;
+
+mod crowding;
+mod load;
+mod names;
+mod shares;
