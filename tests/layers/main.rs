@@ -13,6 +13,7 @@ mod config;
 mod contracts;
 mod costs;
 mod custom_layers;
+mod disk;
 mod extremes;
 mod faults;
 mod fleet;

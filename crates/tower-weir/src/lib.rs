@@ -72,6 +72,7 @@
 //! | Feature | What it adds |
 //! |---|---|
 //! | `client` | A pooled HTTP client with TLS, in the module `client` |
+//! | `disk` | A cache on disk, in SQLite, which it builds from source |
 //! | `hickory` | A DNS cache for that client |
 //! | `metrics` | Reports to the `metrics` facade |
 //!
@@ -155,3 +156,7 @@ struct CostsGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/budgets.md")]
 struct BudgetsGuide;
+
+#[cfg(all(doctest, feature = "disk"))]
+#[doc = include_str!("../../../docs/disk-cache.md")]
+struct DiskCacheGuide;

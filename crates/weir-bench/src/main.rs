@@ -1,5 +1,7 @@
 //! Benchmarks of tower-weir beside its peers. `docs/performance.md` has the figures.
 
+#[cfg(feature = "disk")]
+mod disk;
 #[cfg(feature = "sockets")]
 mod endurance;
 #[cfg(feature = "fleet")]
@@ -27,6 +29,9 @@ enum Command {
     Overhead(overhead::Args),
     /// What very many waiting calls and very many keys cost.
     Scale,
+    /// A hit on disk among a million entries.
+    #[cfg(feature = "disk")]
+    Disk(disk::Args),
     /// Refusals and memory in a long run at a provider's limit, over sockets.
     #[cfg(feature = "sockets")]
     Endurance(endurance::Args),
@@ -41,6 +46,8 @@ fn main() -> anyhow::Result<()> {
         #[cfg(feature = "fleet")]
         Command::Fleet(args) => fleet::main(&args),
         Command::Overhead(args) => overhead::main(&args),
+        #[cfg(feature = "disk")]
+        Command::Disk(args) => disk::main(&args),
         Command::Scale => scale::main(),
         #[cfg(feature = "sockets")]
         Command::Endurance(args) => endurance::main(&args),

@@ -2,6 +2,8 @@
 //!
 //! Stores keep answers under this digest, so any change to it empties every user's cache.
 
+use std::net::IpAddr;
+
 use http::HeaderName;
 use http::request::Parts;
 
@@ -9,7 +11,7 @@ use super::extensions::Scope;
 use super::settings::ChainSettings;
 use super::tenant::Tenant;
 use crate::provider::headers;
-use crate::support::store::Identity;
+use crate::support::store::{Identity, Reach};
 
 /// Stands between two scopes. No text has this byte, so two scopes cannot pass for one.
 const SCOPE_SEPARATOR: u8 = 0xFF;
@@ -68,9 +70,25 @@ pub(super) fn digest(
     Identity::from(*blake3::Hasher::new().update(body).update(&fields).finalize().as_bytes())
 }
 
+/// How far the answer to a request may be shared.
+pub(super) fn reach(head: &Parts, settings: &ChainSettings) -> Reach {
+    if names_caller(head, settings) {
+        Reach::Fleet
+    } else if head.uri.host().is_some_and(is_loopback) {
+        Reach::Machine
+    } else {
+        Reach::Process
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}
+
 /// True if the digest tells this caller from others. A credential that is added below the layers
 /// does not show in it.
-pub(super) fn names_caller(head: &Parts, settings: &ChainSettings) -> bool {
+fn names_caller(head: &Parts, settings: &ChainSettings) -> bool {
     headers::credential(head).is_some()
         || settings.inspection().scopes().next().is_some()
         || head.extensions.get::<Scope>().is_some()

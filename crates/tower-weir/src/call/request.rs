@@ -25,7 +25,7 @@ use crate::provider::{
     Fault, Format, Mask, PricedAs, ScanOptions, Summary, has_model_in_form, headers,
 };
 use crate::support::delay::Delays;
-use crate::support::store::Identity;
+use crate::support::store::{Identity, Reach};
 
 /// A request, with what has been read from it and what the layers above ask of those below.
 ///
@@ -283,9 +283,9 @@ impl Call {
         identity::digest(&self.head, body, &self.conditions(), &self.settings)
     }
 
-    /// True if the identity tells this caller from others.
-    pub(crate) fn names_its_caller(&self) -> bool {
-        identity::names_caller(&self.head, &self.settings)
+    /// How far its answer may be shared.
+    pub(crate) fn reach(&self) -> Reach {
+        identity::reach(&self.head, &self.settings)
     }
 
     /// Whether it meets each of the conditions on the targets of its route.

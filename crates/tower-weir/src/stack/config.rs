@@ -66,7 +66,7 @@ impl<'de> Deserialize<'de> for Config {
 
 impl Config {
     /// What is valid here, but is probably not what was meant. This reads the `price_file`, and
-    /// names the entries of it that are skipped.
+    /// names the entries of it that are skipped. It also looks at the cache's file, without making it.
     ///
     /// ```
     /// let config: tower_weir::Config = toml::from_str(r#"limit.models."gpt-*-mini".rpm = 50"#)?;
@@ -77,7 +77,9 @@ impl Config {
     pub fn warnings(&self) -> Vec<ConfigWarning> {
         // A price file that cannot be read is no warning, but an error when the stack is made.
         let prices = self.tables.all_prices().unwrap_or_else(|_| self.tables.prices.clone());
-        [self.warnings_but_for_prices(), prices.warnings()].concat()
+        let file =
+            Vec::from_iter(self.tables.cache.as_ref().and_then(cache::Settings::file_warning));
+        [self.own_warnings(), prices.warnings(), file].concat()
     }
 
     /// Takes the relative paths in this configuration to start at `folder`, which is that of its
@@ -87,11 +89,14 @@ impl Config {
         if let Some(path) = &mut self.tables.price_file {
             *path = folder.as_ref().join(&path);
         }
+        if let Some(cache) = &mut self.tables.cache {
+            cache.resolve_path(folder.as_ref());
+        }
         self
     }
 
-    /// Prices log their own warnings, when a layer is given them.
-    fn warnings_but_for_prices(&self) -> Vec<ConfigWarning> {
+    /// Prices and the cache on disk log theirs themselves, when they come into use.
+    fn own_warnings(&self) -> Vec<ConfigWarning> {
         let mut warnings = Vec::new();
         if self.outline.is_blank() {
             warnings.push(ConfigWarning::of_all(
@@ -106,7 +111,7 @@ impl Config {
     /// have those of the price file too.
     pub(super) fn into_tables(self) -> Result<Tables, ConfigError> {
         self.tables.check()?;
-        for warning in self.warnings_but_for_prices() {
+        for warning in self.own_warnings() {
             tracing::warn!("{warning}");
         }
         Ok(Tables { prices: self.tables.all_prices()?, ..self.tables })
@@ -139,6 +144,7 @@ impl Tables {
     /// Finds keys that contradict each other.
     fn check(&self) -> Result<(), ConfigError> {
         self.limit.check()?;
+        self.cache.as_ref().map_or(Ok(()), cache::Settings::check)?;
         if self.budget.is_some() && self.prices.is_empty() && self.price_file.is_none() {
             let problem = "needs a `[prices.MODEL]` table for each model, or a `price_file`";
             return Err(ConfigError::new("budget", problem));

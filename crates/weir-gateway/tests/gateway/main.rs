@@ -1,5 +1,6 @@
 //! The gateway on real sockets, in front of the simulator: its parts, and the whole program.
 
+mod disk;
 mod failed_streams;
 mod files;
 mod operating;

@@ -1,7 +1,7 @@
 //! The program itself, as a child process.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub struct Process {
     pub child: Child,
     pages: String,
     log: Arc<Mutex<Vec<Value>>>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 fn file_in(folder: &TempDir) -> PathBuf {
@@ -59,8 +59,7 @@ impl Process {
             }
         });
 
-        let mut process =
-            Self { url: String::new(), child, pages: String::new(), log, _folder: folder };
+        let mut process = Self { url: String::new(), child, pages: String::new(), log, folder };
         let url_in = |line: Value| line["message"].as_str()?.rsplit(' ').next().map(str::to_owned);
         process.url = url_in(process.logged("serving calls", 1).await).unwrap();
         process.pages = url_in(process.logged("serving /health", 1).await).unwrap();
@@ -73,6 +72,11 @@ impl Process {
         let find = || self.log.lock().iter().filter(matches).nth(nth - 1).cloned();
         until(async || find().is_some()).await;
         find().unwrap()
+    }
+
+    /// Where its file is.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn whole_log(&self) -> String {

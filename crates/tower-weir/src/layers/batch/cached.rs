@@ -28,11 +28,11 @@ struct Lookup {
 impl CachedInputs {
     /// `None` if there is no cache for this call. `options` identifies all of it but its inputs.
     pub(super) async fn look_up(call: &Call, options: Identity, inputs: &Inputs) -> Option<Self> {
-        let (reuse, names_its_caller) = (call.reuse(), call.names_its_caller());
+        let (reuse, reach) = (call.reuse(), call.reach());
         let store = call.settings.store.clone().filter(|_| reuse != Reuse::NoStore)?;
         let entries = join_all(inputs.each.iter().map(|input| {
             let digest = blake3::keyed_hash(options.as_bytes(), input);
-            let key = Key { identity: (*digest.as_bytes()).into(), names_its_caller };
+            let key = Key { identity: (*digest.as_bytes()).into(), reach };
             let store = &store;
             async move {
                 let found = if reuse == Reuse::Any { store.get(key).await } else { None };

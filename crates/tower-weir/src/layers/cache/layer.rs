@@ -89,6 +89,30 @@ impl CacheLayer {
         self.with(|settings| settings.store = Some(Hook(Arc::new(store))))
     }
 
+    /// Also keeps answers in this file, which outlives the process and which processes can share.
+    ///
+    /// The file is made when it is first needed, in a folder that must exist. Any trouble with it
+    /// costs misses and a warning, and never a call. A call with no credential in sight uses it
+    /// only if its host is loopback, or if it has a [`Scope`](crate::Scope).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_weir::CacheLayer;
+    ///
+    /// let cache = CacheLayer::new(Duration::from_hours(30 * 24)).path("answers.db");
+    /// ```
+    #[cfg(feature = "disk")]
+    pub fn path(self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.with(|settings| settings.path = Some(path.into()))
+    }
+
+    setters! {
+        /// The size of the file at [`path`](Self::path). The oldest answers make room for new
+        /// ones. The default is 10 GiB.
+        #[cfg(feature = "disk")]
+        max_disk_bytes(bytes: u64) as Count;
+    }
+
     pub(crate) fn from_settings(settings: Settings) -> Self {
         let limits = StoreLimits {
             ttl: settings.ttl.get(),
@@ -99,7 +123,7 @@ impl CacheLayer {
         let shared = settings.store.clone().map(|store| {
             SharedStore::new(store.0, settings.store_timeout.get(), settings.max_bytes)
         });
-        let store = Store::new(limits, shared);
+        let store = Store::new(limits, shared, settings.disk());
         Self { settings, store: Arc::new(store) }
     }
 
@@ -150,10 +174,11 @@ impl_layer!(CacheLayer);
 impl Middleware for CacheLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         let Some(identity) = call.identity() else { return next.call(call).await };
-        let key = Key { identity, names_its_caller: call.names_its_caller() };
+        let key = Key { identity, reach: call.reach() };
         let reuse = call.reuse();
         // A hit in memory spares the scan of the request, which in turn costs less than a round trip.
-        let looks = reuse == Reuse::Any && (!self.store.is_shared(key) || self.may_keep(call));
+        let looks =
+            reuse == Reuse::Any && (!self.store.is_kept_elsewhere(key) || self.may_keep(call));
         let found = if looks { self.store.get(key).await } else { None };
         let fresh = found.as_ref().filter(|found| self.store.is_fresh(found));
         if let Some(hit) = fresh.and_then(|found| self.serve(found, call)) {
@@ -201,6 +226,10 @@ impl Middleware for CacheLayer {
     }
 
     fn configure(&self, settings: &mut ChainSettings) {
+        // A builder cannot know of a contradiction until the layer is finished.
+        if let Err(error) = self.settings.check() {
+            tracing::warn!("{error}");
+        }
         settings.store = Some(self.store.clone());
     }
 }

@@ -1,8 +1,10 @@
-//! Where cached answers are kept: in memory, or in a store of the user's.
+//! Where cached answers are kept: in memory, in a store of the user's, or on disk.
 //!
 //! `tiers` is what the layers use. `shared` has the trait that a user's store implements, and the
 //! envelope that lets a damaged entry be told from a good one.
 
+#[cfg(feature = "disk")]
+pub(crate) mod disk;
 mod identity;
 mod shared;
 mod tiers;
@@ -10,4 +12,4 @@ mod tiers;
 pub use identity::Identity;
 pub use shared::{CacheStore, Lease};
 pub(crate) use shared::{DynStore, Version};
-pub(crate) use tiers::{Found, Key, SharedStore, Store, StoreLimits};
+pub(crate) use tiers::{Disk, Found, Key, Reach, SharedStore, Store, StoreLimits};

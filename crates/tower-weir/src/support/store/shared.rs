@@ -127,9 +127,8 @@ pub(crate) enum Version {
 const CHECK_LEN: usize = 16;
 
 /// A value, and when it was stored.
-#[derive(Clone)]
 pub(super) struct Stamped {
-    /// In memory this is by the store's clock, and in an entry it is since the epoch.
+    /// Since the Unix epoch.
     pub(super) stored: Duration,
     pub(super) value: Bytes,
 }
