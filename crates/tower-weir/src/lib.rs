@@ -160,3 +160,7 @@ struct BudgetsGuide;
 #[cfg(all(doctest, feature = "disk"))]
 #[doc = include_str!("../../../docs/disk-cache.md")]
 struct DiskCacheGuide;
+
+#[cfg(all(doctest, feature = "disk"))]
+#[doc = include_str!("../../../docs/bulk.md")]
+struct BulkGuide;

@@ -1,5 +1,6 @@
 //! Sending the lines, and writing what came of each.
 
+use std::future::ready;
 use std::io::Write;
 use std::pin::pin;
 use std::time::Duration;
@@ -16,6 +17,8 @@ use tower::ServiceExt;
 use tower_weir::{Report, Verdict, Weir, client};
 
 use crate::line::Line;
+use crate::progress::{Spending, Totals};
+use crate::results::{Done, Namer};
 
 /// A line is given up after this many.
 pub const ATTEMPTS: u32 = 30;
@@ -23,11 +26,14 @@ pub const ATTEMPTS: u32 = 30;
 pub struct Job {
     pub client: Weir<client::Error>,
     pub base_url: String,
+    pub is_simulated: bool,
     /// For lines that name no path.
     pub path: String,
     pub authorization: Option<HeaderValue>,
     /// How many lines are in memory at once. The limiter decides how many of them are in flight.
     pub read_ahead: usize,
+    /// What earlier runs have done, if the results go to a file.
+    pub done: Option<Done>,
 }
 
 /// One line of the output.
@@ -37,15 +43,21 @@ struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     custom_id: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<f64>,
+    #[serde(skip)]
+    tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     response: Option<Box<RawValue>>,
 }
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Totals {
-    pub succeeded: u64,
-    pub failed: u64,
+/// A line that this run has to deal with.
+struct Task {
+    outcome: Outcome,
+    line: anyhow::Result<Line>,
 }
 
 impl Job {
@@ -56,14 +68,17 @@ impl Job {
         mut output: impl Write,
         progress: &ProgressBar,
     ) -> anyhow::Result<Totals> {
-        let outcomes = lines.enumerate().map(async |(index, line)| {
-            anyhow::Ok(self.settle(index + 1, &line.context("cannot read the input")?).await)
-        });
-        let mut outcomes = pin!(outcomes.buffer_unordered(self.read_ahead));
+        let outcomes = self.tasks(lines).map_ok(|task| self.settle(task));
+        let mut outcomes = pin!(outcomes.try_buffer_unordered(self.read_ahead));
         let mut totals = Totals::default();
+        let earlier = self.done.as_ref().map_or(0.0, |done| done.cost);
+        let mut spending = Spending { earlier, ..Spending::default() };
         while let Some(outcome) = outcomes.try_next().await? {
-            progress.inc(1);
-            let Some(outcome) = outcome else { continue };
+            // One write for the whole line, so that a kill is unlikely to fall within it.
+            let json = serde_json::to_string(&outcome)? + "\n";
+            let written = progress.suspend(|| output.write_all(json.as_bytes()));
+            written.context("cannot write a result")?;
+
             match &outcome.error {
                 Some(error) => {
                     totals.failed += 1;
@@ -71,30 +86,64 @@ impl Job {
                 }
                 None => totals.succeeded += 1,
             }
-            let json = serde_json::to_string(&outcome)?;
-            progress.suspend(|| writeln!(output, "{json}")).context("cannot write a result")?;
+            spending.tokens += outcome.tokens;
+            match outcome.cost {
+                Some(cost) => *spending.cost.get_or_insert_default() += cost,
+                None => spending.unpriced += u64::from(outcome.tokens > 0),
+            }
+            progress.set_message(spending.to_string());
+            progress.inc(1);
         }
         Ok(totals)
     }
 
-    async fn settle(&self, number: usize, bytes: &[u8]) -> Option<Outcome> {
-        let mut outcome = Outcome { line: number, ..Outcome::default() };
-        let result = match Line::parse(bytes).transpose()? {
-            Ok(line) => self.send(line, &mut outcome).await,
-            Err(error) => Err(error),
-        };
-        outcome.error = result.err().map(|error| error.to_string());
-        Some(outcome)
+    /// How many of the lines this run has to deal with.
+    pub async fn count(
+        &self,
+        lines: impl Stream<Item = std::io::Result<Vec<u8>>>,
+    ) -> anyhow::Result<u64> {
+        self.tasks(lines).try_fold(0, |count, _| ready(Ok(count + 1))).await
     }
 
-    async fn send(&self, line: Line<'_>, outcome: &mut Outcome) -> anyhow::Result<()> {
+    /// The lines that are neither blank nor done.
+    fn tasks(
+        &self,
+        lines: impl Stream<Item = std::io::Result<Vec<u8>>>,
+    ) -> impl Stream<Item = anyhow::Result<Task>> {
+        let mut namer = Namer::new(self.is_simulated);
+        lines.enumerate().filter_map(move |(index, bytes)| {
+            let task = bytes.map(|bytes| self.task(index + 1, &bytes, &mut namer));
+            ready(task.context("cannot read the input").transpose())
+        })
+    }
+
+    fn task(&self, number: usize, bytes: &[u8], namer: &mut Namer) -> Option<Task> {
+        let mut outcome = Outcome { line: number, ..Outcome::default() };
+        let line = Line::parse(bytes).transpose()?;
+        if let (Ok(line), Some(done)) = (&line, &self.done) {
+            let request = namer.name(line);
+            if done.has(request, number) {
+                return None;
+            }
+            outcome.request = Some(request.to_hex());
+        }
+        Some(Task { outcome, line })
+    }
+
+    async fn settle(&self, Task { mut outcome, line }: Task) -> anyhow::Result<Outcome> {
+        let result = async { self.send(line?, &mut outcome).await }.await;
+        outcome.error = result.err().map(|error| error.to_string());
+        Ok(outcome)
+    }
+
+    async fn send(&self, line: Line, outcome: &mut Outcome) -> anyhow::Result<()> {
         outcome.custom_id = line.custom_id;
         let path = line.path.as_ref().unwrap_or(&self.path).trim_start_matches('/');
         let (base, query) =
             self.base_url.split_at(self.base_url.find('?').unwrap_or(self.base_url.len()));
         let mut request = Request::post(format!("{}/{path}{query}", base.trim_end_matches('/')))
             .header(CONTENT_TYPE, "application/json")
-            .body(line.body.to_owned())?;
+            .body(line.body)?;
         request.headers_mut().extend(self.authorization.clone().map(|key| (AUTHORIZATION, key)));
 
         let mut attempts = 0;
@@ -107,7 +156,12 @@ impl Job {
             let report = head.extensions.get::<Report>().context("the response has no report")?;
             attempts += report.attempts().max(1);
             let hint = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-            match (report.outcome().await.verdict(), hint) {
+            let ended = report.outcome().await;
+            outcome.tokens += ended.usage().map_or(0, |it| it.input_tokens() + it.output_tokens());
+            if let Some(cost) = ended.cost().filter(|_| ended.usage().is_some()) {
+                *outcome.cost.get_or_insert_default() += cost.as_f64();
+            }
+            match (ended.verdict(), hint) {
                 (Verdict::Success, _) => return Ok(()),
                 // The retry layer hands back a response that asks for a long wait.
                 (Verdict::Throttled | Verdict::Failed, Some(seconds)) if attempts < ATTEMPTS => {

@@ -5,12 +5,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// A request's body, alone or wrapped as in the input of OpenAI's Batch API.
-pub struct Line<'a> {
+pub struct Line {
     pub custom_id: Option<Box<RawValue>>,
     /// Under the base URL.
     pub path: Option<String>,
     /// Exactly as written, since the order of keys can change a model's answer.
-    pub body: &'a str,
+    pub body: String,
 }
 
 #[derive(Deserialize)]
@@ -21,9 +21,9 @@ struct Wrapper<'a> {
     body: Option<&'a RawValue>,
 }
 
-impl<'a> Line<'a> {
+impl Line {
     /// Gives `None` for a blank line.
-    pub fn parse(bytes: &'a [u8]) -> anyhow::Result<Option<Self>> {
+    pub fn parse(bytes: &[u8]) -> anyhow::Result<Option<Self>> {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.context("not UTF-8 text")?.trim_start_matches('\u{feff}').trim_end();
         if text.is_empty() {
@@ -41,7 +41,7 @@ impl<'a> Line<'a> {
             custom_id,
             // The base URL has the version.
             path: path.map(|path| path.strip_prefix("/v1/").map_or(path.clone(), Into::into)),
-            body: body.map_or(text, RawValue::get),
+            body: body.map_or(text, RawValue::get).to_owned(),
         }))
     }
 }

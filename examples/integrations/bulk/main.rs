@@ -1,15 +1,17 @@
 //! A JSON Lines file of requests in, results out, as fast as the quota allows.
 //!
 //! ```text
-//! cargo run --example bulk -- examples/integrations/bulk/sample.jsonl > results.jsonl
+//! cargo run --example bulk -- examples/integrations/bulk/sample.jsonl --output results.jsonl
 //! ```
 
 mod job;
 mod line;
+mod progress;
+mod results;
 #[cfg(test)]
 mod tests;
 
-use std::io;
+use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,27 +19,33 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, stream};
 use http::{HeaderValue, Uri};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tower::Layer;
 use tower_weir::client::Client;
 use tower_weir::{
-    CircuitBreakerLayer, CircuitState, JitterRetryLayer, Limits, RateLimitLayer, WeirLayer,
-    WhenOpen,
+    CircuitBreakerLayer, CircuitState, JitterRetryLayer, Limits, MeterLayer, Price, Prices,
+    RateLimitLayer, WeirLayer, WhenOpen,
 };
 use weir_integration_examples::provider;
 
-use job::{Job, Totals};
+use job::Job;
+use progress::Totals;
+use results::Results;
 
-/// Sends each line of a file to an OpenAI-compatible API, and prints a line of JSON for each.
+/// Sends each line of a file to an OpenAI-compatible API, and writes a line of JSON for each.
 ///
 /// The key is taken from OPENAI_API_KEY. The exit status is 1 if any line failed.
 #[derive(Parser)]
 struct Args {
     /// On each line, a request's body, or {"custom_id", "url", "body"} as for OpenAI's Batch API
     input: PathBuf,
+    /// Appends the results to this file, and skips the lines that it shows to be done
+    /// [default: standard output, from which a job cannot resume]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Such as https://api.openai.com/v1 [default: a simulated provider]
     #[arg(long)]
     base_url: Option<String>,
@@ -53,6 +61,26 @@ struct Args {
     /// The most calls in flight
     #[arg(long, default_value = "100")]
     concurrency: NonZeroU16,
+    /// What a million tokens cost, in and out, such as 0.4,1.6
+    #[arg(long, value_name = "IN,OUT", value_parser = price)]
+    price: Option<Price>,
+    /// A list of prices in LiteLLM's format
+    #[arg(long, value_name = "FILE", conflicts_with = "price")]
+    price_file: Option<PathBuf>,
+}
+
+fn price(text: &str) -> Result<Price, &'static str> {
+    let amount = |text: &str| text.trim().parse().ok().filter(|it| (0.0..=1e9).contains(it));
+    let price = text.split_once(',').and_then(|(a, b)| Some(Price::new(amount(a)?, amount(b)?)));
+    price.ok_or("expected two amounts, such as 0.4,1.6")
+}
+
+fn prices(args: &Args) -> anyhow::Result<Prices> {
+    Ok(match (args.price, &args.price_file) {
+        (Some(price), _) => Prices::new().model("*", price),
+        (None, Some(path)) => Prices::new().price_file(path)?,
+        (None, None) => Prices::new(),
+    })
 }
 
 /// `second` is the unit of every wait, so that tests can compress time.
@@ -95,7 +123,19 @@ async fn send_file(args: Args) -> anyhow::Result<ExitCode> {
     let base_url = args.base_url.clone().unwrap_or(simulated.url());
     let is_url = |url: Uri| matches!(url.scheme_str(), Some("http" | "https"));
     ensure!(base_url.parse().is_ok_and(is_url), "--base-url must be an http:// or https:// URL");
-    let progress = progress_bar(&args.input).await?;
+    if args.base_url.is_some() && args.output.is_none() {
+        eprintln!("note: with no --output, a job that is stopped cannot resume");
+    }
+    let meter = MeterLayer::new(prices(&args)?);
+    let input = open(&args.input).await?;
+    let (output, done): (Box<dyn Write>, _) = match &args.output {
+        Some(path) => {
+            let Results { file, done } = Results::open(path)?;
+            (Box::new(file), Some(done))
+        }
+        None => (Box::new(io::stdout()), None),
+    };
+    let progress = ProgressBar::no_length();
 
     let calls = usize::from(args.concurrency.get());
     let pool = Client::builder().max_connections_per_host(calls).max_connections(calls).build()?;
@@ -103,14 +143,31 @@ async fn send_file(args: Args) -> anyhow::Result<ExitCode> {
     if let Err(error) = pool.health_check(&base_url).run().await {
         progress.suspend(|| eprintln!("{error}; waiting for it to come back"));
     }
-    let client = layers(&args, Duration::from_secs(1), progress.clone()).layer(pool);
+    let client =
+        layers(&args, Duration::from_secs(1), progress.clone()).with_meter(meter).layer(pool);
     let authorization = authorization()?;
-    let job = Job { client, base_url, path: args.path, authorization, read_ahead: 10 * calls };
+    let job = Job {
+        client,
+        base_url,
+        is_simulated: args.base_url.is_none(),
+        path: args.path.clone(),
+        authorization,
+        read_ahead: 10 * calls,
+        done,
+    };
 
-    let input = lines(open(&args.input).await?);
-    let Totals { succeeded, failed } = job.run(input, io::stdout(), &progress).await?;
+    // A pipe can be read only once, so its lines are not counted.
+    if args.input.is_file() {
+        progress.set_length(job.count(lines(open(&args.input).await?)).await?);
+    }
+    progress::show(&progress)?;
+    let Totals { succeeded, failed } = job.run(lines(input), output, &progress).await?;
     progress.finish_and_clear();
-    eprintln!("{succeeded} succeeded and {failed} failed in {:.1?}", progress.elapsed());
+    eprintln!(
+        "{succeeded} succeeded and {failed} failed in {:.1?}: {}",
+        progress.elapsed(),
+        progress.message()
+    );
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -132,18 +189,4 @@ fn lines(input: impl AsyncRead + Unpin) -> impl Stream<Item = io::Result<Vec<u8>
     stream::try_unfold(BufReader::new(input).split(b'\n'), async |mut lines| {
         Ok(lines.next_segment().await?.map(|line| (line, lines)))
     })
-}
-
-async fn progress_bar(input: &Path) -> anyhow::Result<ProgressBar> {
-    // A pipe can be read only once, so its lines are not counted.
-    let (bar, template) = match input.is_file() {
-        true => {
-            let count = lines(open(input).await?).count().await;
-            (ProgressBar::new(count as u64), "{wide_bar} {pos}/{len} lines, {elapsed}, {eta} left")
-        }
-        false => (ProgressBar::no_length(), "{spinner} {pos} lines, {elapsed}"),
-    };
-    bar.set_style(ProgressStyle::with_template(template)?);
-    bar.enable_steady_tick(Duration::from_millis(200));
-    Ok(bar)
 }

@@ -3,6 +3,8 @@ use weir_sim::{Fault, Sim};
 
 use super::*;
 
+mod resuming;
+
 /// Runs a job with its waits a thousand times shorter. The outcomes are in the input's order.
 async fn run(input: &[u8], origin: &str) -> (Totals, Vec<Value>) {
     let (totals, output) = run_to_text(input, origin).await;
@@ -17,7 +19,15 @@ async fn run_to_text(input: &[u8], origin: &str) -> (Totals, String) {
     let pool = Client::builder().no_proxy().build().unwrap();
     let client = layers(&args, Duration::from_millis(1), ProgressBar::hidden()).layer(pool);
     let base_url = format!("{origin}/v1/");
-    let job = Job { client, base_url, path: args.path, authorization: None, read_ahead: 1_000 };
+    let job = Job {
+        client,
+        base_url,
+        is_simulated: false,
+        done: None,
+        path: args.path,
+        authorization: None,
+        read_ahead: 1_000,
+    };
     let mut output = Vec::new();
     let totals = job.run(lines(input), &mut output, &ProgressBar::hidden()).await.unwrap();
     (totals, String::from_utf8(output).unwrap())
@@ -29,7 +39,7 @@ fn chats(count: usize) -> String {
 
 #[tokio::test]
 async fn the_sample_gives_the_same_requests_however_it_was_saved() {
-    let sample = include_str!("sample.jsonl");
+    let sample = include_str!("../sample.jsonl");
     let mut sent = Vec::new();
     for input in [sample, sample.trim_end(), &format!("\u{feff}{sample}\n").replace('\n', "\r\n")] {
         let sim = Sim::builder().instant().build();
