@@ -20,6 +20,7 @@ mod fleet;
 mod identity;
 mod meter;
 mod rate_limit;
+mod reload;
 mod retry;
 mod route;
 mod single_flight;

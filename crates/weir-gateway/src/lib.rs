@@ -12,6 +12,7 @@ mod log;
 mod options;
 mod program;
 pub mod proxy;
+mod reload;
 pub mod server;
 mod signal;
 pub mod status;

@@ -12,7 +12,7 @@ use crate::server::Bounds;
 
 /// A reverse proxy that puts tower-weir between any client and an AI API.
 ///
-/// RUST_LOG sets what is logged.
+/// SIGHUP makes it read its file again. RUST_LOG sets what is logged.
 #[derive(Parser)]
 #[command(name = "weir-gateway", version)]
 pub(crate) struct Options {

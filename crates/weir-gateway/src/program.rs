@@ -9,13 +9,14 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tower::layer::layer_fn;
 use tower::{Layer, service_fn};
-use tower_weir::InnerService;
 use tower_weir::client::Client;
+use tower_weir::{InnerService, RouteLayer};
 use tower_weir_redis::RedisStore;
 use tracing::{info, warn};
 
 use crate::config::File;
 use crate::options::Options;
+use crate::reload::Reloader;
 use crate::server::{self, Bounds};
 use crate::upstream::{self, Upstream};
 use crate::{log, proxy, signal, status};
@@ -56,6 +57,7 @@ fn check(options: &Options, file: &File) -> Result<()> {
 async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Result<()> {
     log::start(options.log_format)?;
     let mut stop = signal::Stop::listen()?;
+    let hangup = signal::Hangup::listen()?;
     if upstream.is_none() {
         file.check_without_upstream()?;
     }
@@ -64,6 +66,10 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
     }
 
     let mut weir = log::metered(file.stack()?);
+    if weir.route().is_none() {
+        // A reload can add routes, but not their layer.
+        weir = weir.with_route(RouteLayer::new());
+    }
     if let Some(url) = &options.redis {
         weir = weir.with_store(RedisStore::connect(url.as_str()).await.context("--redis")?);
     }
@@ -73,6 +79,13 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
         }));
     }
     let client = weir.layer(Client::new()?);
+    let reloader = Reloader {
+        path: options.config.clone(),
+        listen: options.listen,
+        has_upstream: upstream.is_some(),
+        weir: weir.clone(),
+    };
+    tokio::spawn(reloader.run(hangup));
     let proxy = proxy::service(upstream.unwrap_or_else(Upstream::none), client);
 
     let (stopping, is_stopping) = watch::channel(false);

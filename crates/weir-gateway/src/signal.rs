@@ -38,3 +38,23 @@ impl Stop {
         }
     }
 }
+
+/// SIGHUP, which asks for a reload. Only Unix has it.
+pub(crate) struct Hangup(#[cfg(unix)] Signal);
+
+impl Hangup {
+    /// From now on the signal no longer ends the program.
+    pub(crate) fn listen() -> io::Result<Self> {
+        #[cfg(unix)]
+        return signal(SignalKind::hangup()).map(Self);
+        #[cfg(not(unix))]
+        return Ok(Self());
+    }
+
+    pub(crate) async fn next(&mut self) {
+        #[cfg(unix)]
+        self.0.recv().await;
+        #[cfg(not(unix))]
+        std::future::pending::<()>().await;
+    }
+}

@@ -120,6 +120,10 @@ macro_rules! limit_table {
         }
 
         impl $name {
+            /// The keys that every such table has.
+            #[allow(dead_code, reason = "not every table needs it")]
+            pub(crate) const KEYS: &[&str] = &[$(stringify!($key)),*];
+
             /// These limits, with those of `general` where a key is not given.
             pub(crate) fn or(&self, general: &$crate::admission::Limits) -> $crate::admission::Limits {
                 $crate::admission::Limits { $($key: self.$key.as_ref().or(general.$key.as_ref()).cloned(),)* }

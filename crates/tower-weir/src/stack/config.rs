@@ -95,6 +95,10 @@ impl Config {
         self
     }
 
+    pub(super) fn outline(&self) -> &Outline {
+        &self.outline
+    }
+
     /// Prices and the cache on disk log theirs themselves, when they come into use.
     fn own_warnings(&self) -> Vec<ConfigWarning> {
         let mut warnings = Vec::new();

@@ -7,6 +7,7 @@ use tower::{BoxError, Layer, Service};
 
 use super::config::Config;
 use super::custom::{CustomLayers, InnerService};
+use super::outline::Outline;
 use crate::body::Body;
 use crate::call::{Chain, InnerError, impl_layer};
 use crate::fleet::{self, protocol::FleetStore};
@@ -68,6 +69,8 @@ pub struct WeirLayer {
     call_layers: CustomLayers,
     attempt_layers: CustomLayers,
     store: Option<SharedStore>,
+    /// Of the configuration that this was made from, for a reload to compare.
+    outline: Arc<Outline>,
 }
 
 /// One store, as each of the two things that it is.
@@ -119,6 +122,7 @@ impl WeirLayer {
     ///
     /// If its keys contradict each other, or it names an environment variable that is not set.
     pub fn from_config(config: Config) -> Result<Self, ConfigError> {
+        let outline = Arc::new(config.outline().clone());
         let config = config.into_tables()?;
         let budget = |settings| BudgetLayer::from_settings(settings, config.prices.clone());
         Ok(Self {
@@ -137,6 +141,7 @@ impl WeirLayer {
             call_layers: CustomLayers::default(),
             attempt_layers: CustomLayers::default(),
             store: None,
+            outline,
         })
     }
 
@@ -232,6 +237,10 @@ impl WeirLayer {
         let store = Arc::new(store);
         let store = SharedStore { counts: Hook(store.clone()), answers: Hook(store) };
         Self { store: Some(store), ..self }.shared()
+    }
+
+    pub(super) fn outline(&self) -> &Outline {
+        &self.outline
     }
 
     /// Gives each layer what it lacks and the stack has.

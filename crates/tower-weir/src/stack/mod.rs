@@ -4,6 +4,7 @@ mod config;
 mod custom;
 mod layer;
 mod outline;
+mod reload;
 
 pub use config::Config;
 pub use custom::InnerService;

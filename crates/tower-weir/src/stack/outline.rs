@@ -1,11 +1,11 @@
 //! The keys that a configuration sets, with their values as they were written.
 //!
 //! Settings forget what was written and what is a default. Checks that span all tables, such as
-//! whether a file sets anything at all, need to know. So the keys are noted while serde reads the
+//! whether a file sets anything at all or what a reload changes, need to know. So the keys are noted while serde reads the
 //! settings. Reading them in a pass of their own would cost errors their line numbers.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::Deserialize;
@@ -48,6 +48,25 @@ impl Outline {
     pub(super) fn is_blank(&self) -> bool {
         // The one entry is the top table.
         self.entries.len() == 1
+    }
+
+    /// The keys that `matter` and that only one of the two has, or has with another value. A table
+    /// or a list stands for all that is in it.
+    pub(super) fn differences<'a>(
+        &'a self,
+        other: &'a Self,
+        matters: impl Fn(&Key) -> bool,
+    ) -> Vec<&'a Key> {
+        let keys = BTreeSet::from_iter(self.entries.keys().chain(other.entries.keys()));
+        let mut found = Vec::<&Key>::new();
+        for key in keys {
+            // In this order, what is in a table follows the table.
+            let is_covered = found.last().is_some_and(|table| key.0.starts_with(&table.0));
+            if !is_covered && self.entries.get(key) != other.entries.get(key) && matters(key) {
+                found.push(key);
+            }
+        }
+        found
     }
 
     /// Each key, with its value unless it is a table or a list.

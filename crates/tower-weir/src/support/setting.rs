@@ -11,15 +11,19 @@ use serde::de::{Deserializer, Error, Unexpected, Visitor};
 /// Settings that are each valid, but that cannot be used as they are: keys of a
 /// [`Config`](crate::Config) contradict each other, or an environment variable is not set.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("`{key}` {problem}")]
+#[error("{message}")]
 pub struct ConfigError {
-    key: String,
-    problem: String,
+    message: String,
 }
 
 impl ConfigError {
     pub(crate) fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { key: key.into(), problem: problem.into() }
+        Self::of_all(format!("`{}` {}", key.into(), problem.into()))
+    }
+
+    /// An error about no key in particular.
+    pub(crate) fn of_all(message: impl Into<String>) -> Self {
+        Self { message: message.into() }
     }
 }
 

@@ -8,5 +8,6 @@ mod pages;
 mod passing;
 mod process;
 mod python_sdks;
+mod reloading;
 mod slow_clients;
 mod support;

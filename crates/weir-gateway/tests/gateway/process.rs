@@ -90,6 +90,13 @@ impl Process {
         (response.status().as_u16(), text(response.into_body()).await)
     }
 
+    /// Replaces its file, and tells it so.
+    #[cfg(unix)]
+    pub fn reload(&self, config: &str) {
+        std::fs::write(file_in(&self.folder), config).unwrap();
+        self.signal("HUP");
+    }
+
     #[cfg(unix)]
     pub fn signal(&self, name: &str) {
         let script = format!("kill -s {name} {}", self.child.id());

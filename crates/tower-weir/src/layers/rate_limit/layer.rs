@@ -24,7 +24,7 @@ use crate::call::{
 use crate::fleet::protocol::FleetStore;
 use crate::fleet::{LayerName, Store};
 use crate::provider::Charge;
-use crate::support::setting::{Count, Factor, Header, Hook, Share, Wait, setters};
+use crate::support::setting::{ConfigWarning, Count, Factor, Header, Hook, Share, Wait, setters};
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
 
@@ -214,6 +214,11 @@ impl RateLimitLayer {
 
     pub(crate) fn from_settings(settings: Settings) -> Self {
         Self { limiter: Arc::new(Limiter::new(settings)) }
+    }
+
+    /// Takes the limits of `new` while running, and says which of them it could not take.
+    pub(crate) fn reload(&self, new: &Self) -> Vec<ConfigWarning> {
+        self.limiter.reload(&new.limiter)
     }
 
     pub(crate) fn or_store(self, store: &Store) -> Self {

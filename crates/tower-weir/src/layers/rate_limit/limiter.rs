@@ -1,6 +1,6 @@
 //! All the lanes of one layer, and which of them a call belongs to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::common::Common;
@@ -13,7 +13,7 @@ use crate::admission::{CACHE_PATIENCE, Demand};
 use crate::call::{Call, Candidate, GroupCall, Member, MemberState};
 use crate::endpoint::{DEFAULT_KEYS, GLOBAL, Key, Keyed, OVERFLOW};
 use crate::provider::{Host, Summary};
-use crate::support::setting::ByModel;
+use crate::support::setting::{ByModel, ConfigWarning};
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
 
 pub(super) struct Limiter {
@@ -118,6 +118,27 @@ impl Limiter {
     pub(super) fn configure(&self, change: impl FnOnce(&mut Tables)) {
         change(&mut self.common.tables.lock());
         self.all_lanes().for_each(|lane| lane.reconfigure());
+    }
+
+    /// Takes the limits of `new` for every lane and overall. Models stay in the pools that they are
+    /// in, since a model that moved would leave what it has spent behind.
+    pub(super) fn reload(&self, new: &Self) -> Vec<ConfigWarning> {
+        let mut limits = Tables::new(&new.common.settings);
+        self.configure(|tables| {
+            for pool in self.pools.0.values().flatten() {
+                if let Some(old) = tables.models.0.remove(pool) {
+                    limits.models.0.entry(pool.clone()).or_insert(old);
+                }
+            }
+            *tables = limits;
+        });
+        self.common.global.configure(new.common.settings.global.clone(), self.common.clock.now());
+
+        let models = BTreeSet::from_iter(self.pools.0.keys().chain(new.pools.0.keys()));
+        let moves = |model: &&String| self.pool_of(Some(model)) != new.pool_of(Some(model));
+        let moved = Vec::from_iter(models.into_iter().filter(moves));
+        let problem = format!("would be different for {moved:?}, which takes a restart");
+        Vec::from_iter((!moved.is_empty()).then(|| ConfigWarning::new("limit.pools", problem)))
     }
 
     fn all_lanes(&self) -> impl Iterator<Item = Arc<Lane>> {

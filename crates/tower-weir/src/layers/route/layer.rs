@@ -161,7 +161,6 @@ impl RouteLayer {
     }
 
     /// Replaces all routes by those of `new`, as [`set_route`](Self::set_route) does one.
-    #[expect(dead_code, reason = "for a reload of the configuration")]
     pub(crate) fn reload(&self, new: &Self) {
         let new = new.routes.table.read().clone();
         self.routes.change(None, |table| table.set_all(&new));
