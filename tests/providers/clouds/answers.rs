@@ -2,7 +2,9 @@
 
 use http::Request;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_weir::{Body, BodyErrorKind, InspectLayer, RequestInfo, Source, Usage, Verdict};
+use tower_weir::{
+    Body, BodyErrorKind, InspectLayer, RequestInfo, Source, Usage, Verdict, WeirLayer,
+};
 
 use super::samples::{self, *};
 use crate::samples::Sample;
@@ -205,4 +207,24 @@ async fn a_ranking_is_billed_in_searches() {
     let answer = r#"{"results":[{"index":0}],"meta":{"billed_units":{"search_units":2}}}"#;
     let reading = Reading::of(layers(), &request, &Script::json(200, answer)).await;
     assert_eq!(reading.usage.unwrap().searches(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tier_that_bedrock_names_sets_the_price() {
+    let prices =
+        "prices.'m-v1:0' = { input = 0, output = 1000, tiers.flex = { input = 0, output = 500 } }";
+    let tier = r#""serviceTier":{"type":"flex"},"usage""#;
+    let mut events = converse_events();
+    events[3] = event("metadata", &format!(r#"{{{tier}:{{"inputTokens":20,"outputTokens":7}}}}"#));
+    let cases = [
+        ("converse", Script::json(200, converse_answer().replace(r#""usage""#, tier))),
+        ("converse-stream", binary(&events)),
+        ("invoke", Script::json(200, CLAUDE_ANSWER).header("x-amzn-bedrock-service-tier", "flex")),
+    ];
+    for (operation, script) in cases {
+        let stack =
+            Stack::of(WeirLayer::from_config(toml::from_str(prices).unwrap()).unwrap(), [script]);
+        stack.send(&ask_bedrock(operation)).await;
+        assert_eq!(stack.layers.meter().snapshot()[0].cost().to_string(), "0.0035", "{operation}");
+    }
 }

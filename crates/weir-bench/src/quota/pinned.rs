@@ -120,6 +120,13 @@ fn a_quota_that_nobody_tells_is_found_with_few_refusals() {
     assert_holds(&case::UNTOLD, TEN_MINUTES, SOME_REFUSALS, &pins);
 }
 
+/// These shares are of the whole quota. The release had no such rule, so they are a later limiter's.
+#[test]
+fn a_quota_that_reserves_caps_is_used_with_no_refusal() {
+    let pins = [Pin { provider: SlidingWindow, seed: 0, used: 92.66, refused: 0.00 }];
+    assert_holds(&case::BURNDOWN, TEN_MINUTES, NO_REFUSALS, &pins);
+}
+
 #[test]
 fn a_small_quota_is_used_with_no_refusal() {
     let pins = [

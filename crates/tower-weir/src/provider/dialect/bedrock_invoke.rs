@@ -14,6 +14,7 @@ use std::ops::Range;
 use http::HeaderMap;
 
 use super::{bedrock_converse as converse, cohere};
+use crate::provider::advice;
 use crate::provider::framing::Framing;
 use crate::provider::interface::{
     Counts, Dialect, Event, EventKey, Findings, Operation, PartKey, Relocation, RequestFields,
@@ -24,6 +25,9 @@ use crate::provider::json::{Field, Object, SearchKey};
 /// This API's row in the table.
 pub(super) const DIALECTS: &[&dyn Dialect] =
     &[&Invoke::Embed, &Invoke::Rerank, &Invoke::Generate, &Invoke::Stream];
+
+/// The header in which a call asks for a service tier, and its answer names the one that it got.
+const SERVICE_TIER: &str = "x-amzn-bedrock-service-tier";
 
 /// The keys of generated text, reasoning and tool calls, in each model's words.
 static TEXT_KEYS: [SearchKey; 10] = [
@@ -121,6 +125,10 @@ impl Dialect for Invoke {
         }
     }
 
+    fn tier_in_headers<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        advice::header(headers, SERVICE_TIER)
+    }
+
     fn framing(&self, is_stream: bool, is_json: bool) -> Framing {
         if is_stream && !is_json { Framing::AwsChunks } else { Framing::Document }
     }
@@ -163,7 +171,7 @@ impl Dialect for Invoke {
             "x-amzn-bedrock-guardrailidentifier",
             "x-amzn-bedrock-guardrailversion",
             "x-amzn-bedrock-performanceconfig-latency",
-            "x-amzn-bedrock-service-tier",
+            SERVICE_TIER,
             "x-amzn-bedrock-trace",
         ]
     }

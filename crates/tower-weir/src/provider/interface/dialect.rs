@@ -162,6 +162,11 @@ pub(crate) trait Dialect: fmt::Debug + Send + Sync {
         Counts::default()
     }
 
+    /// The service tier that answered, if that stands in a header.
+    fn tier_in_headers<'a>(&self, _headers: &'a HeaderMap) -> Option<&'a str> {
+        None
+    }
+
     /// How an answer is divided into events, where its content type does not settle that.
     ///
     /// `is_stream` is what the request asked for, and `is_json` what the content type says.

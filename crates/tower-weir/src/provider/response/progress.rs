@@ -34,7 +34,7 @@ pub(super) struct Progress {
     /// The whole body is one event.
     pub(super) is_document: bool,
     pub(super) counts: Counts,
-    billing: Billing,
+    pub(super) billing: Billing,
     pub(super) model: Option<Box<str>>,
     /// The weight of the text that has passed.
     pub(super) generated: u64,

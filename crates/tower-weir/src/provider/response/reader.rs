@@ -82,6 +82,7 @@ impl Reader {
         let is_document = matches!(&mode, Mode::Answer(splitter) if splitter.is_document());
         let mut progress = Progress::new(request, is_document);
         progress.counts = dialect.usage_in_headers(&head.headers);
+        progress.billing.note_tier(dialect.tier_in_headers(&head.headers));
         let is_request_read = format.is_understood() && !request.costing.metering.is_by_response();
         Self { judgement, status: head.status, mode, progress, usage_only, is_request_read }
     }
