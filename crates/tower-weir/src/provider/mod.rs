@@ -51,6 +51,7 @@ pub(crate) use fingerprint::Fingerprint;
 pub use host::Charge;
 pub(crate) use host::Host;
 pub(crate) use interface::CacheLifetime;
+pub(crate) use json::repaired;
 pub(crate) use judgement::{Fault, Judgement, Owner, Refund};
 pub(crate) use portion::Portion;
 pub(crate) use references::{ReferenceReader, references_in};

@@ -107,11 +107,12 @@ fn place_of(mut end: &str) -> Option<Place<'_>> {
 fn read_ranges(fields: &Fields, sets: &mut BTreeMap<Place<'_>, Price>) -> Result<(), String> {
     let ranges = fields.get("tiered_pricing").and_then(Value::as_array);
     for range in ranges.into_iter().flatten().filter_map(Value::as_object) {
-        let start = range.get("range").and_then(|range| range.get(0)?.as_f64());
-        if let (Some(start), Some(price)) = (start, read_sets(range)?.remove(&Place::default())) {
-            let above = (start > 0.0).then_some(start as u64);
-            sets.insert(Place { tier: None, above }, price);
-        }
+        // A range of another kind, such as of a search's results, has no price for tokens.
+        let Some(price) = read_sets(range)?.remove(&Place::default()) else { continue };
+        let start = range.get("range").and_then(|range| number(range.get(0)?));
+        let start = start.ok_or("a `range` in `tiered_pricing` does not start with a number")?;
+        let above = (start > 0.0).then_some(start as u64);
+        sets.insert(Place { tier: None, above }, price);
     }
     Ok(())
 }
@@ -154,7 +155,7 @@ fn read_search_fee(name: &str, fields: &Fields) -> Result<Option<SearchFee>, Str
 /// Reads the multiples of its prices that a model costs in fast mode, and in a region.
 fn read_factors(fields: &Fields, prices: &mut ModelPrices) {
     let factors = fields.get("provider_specific_entry");
-    let factor = |key| factors?.get(key)?.as_f64().filter(|factor| *factor > 0.0);
+    let factor = |key| number(factors?.get(key)?).filter(|factor| *factor > 0.0);
     if let Some(factor) = factor("fast") {
         prices.tiers.insert("fast".into(), prices.standard.times(factor));
     }
@@ -180,13 +181,17 @@ fn tidied(mut price: Price) -> Price {
 
 fn has_any_cost(fields: &Fields) -> bool {
     let is_cost = |key: &String| key.contains("cost");
-    fields.iter().any(|(key, value)| is_cost(key) && value.as_f64().is_some_and(|cost| cost > 0.0))
+    fields.iter().any(|(key, value)| is_cost(key) && number(value).is_some_and(|cost| cost > 0.0))
+}
+
+/// A number, written bare or as text.
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }
 
 /// The file's price for one of `part`, in our unit for it.
 fn amount(key: &str, value: &Value, part: Part) -> Result<Amount, String> {
-    let each = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-    let price = each.and_then(|each| Amount::parse(&(each * part.quantity()).to_string()));
+    let price = number(value).and_then(|each| Amount::parse(&(each * part.quantity()).to_string()));
     let price = price.ok_or_else(|| format!("`{key}` is not a price, such as 0.000002"))?;
     if price.0 > 0.0 && part.picos_each(price.0) == 0 {
         return Err(format!("`{key}` rounds to zero, which would make that part free"));

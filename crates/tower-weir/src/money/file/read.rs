@@ -16,6 +16,7 @@ use serde_json::value::RawValue;
 use super::entry::{self, Fields};
 use super::index::{Entry, Index, Match};
 use crate::money::model::ModelPrices;
+use crate::provider::repaired;
 use crate::support::setting::{ConfigError, ConfigWarning};
 
 /// Over ten times the size of LiteLLM's list. A larger file is surely something else.
@@ -54,7 +55,10 @@ impl PriceFile {
         if json.trim().is_empty() {
             return Err("is empty".into());
         }
-        let unparsed: BTreeMap<String, &RawValue> = serde_json::from_str(json)
+        // Python writes `NaN` for a missing number, which must spoil only its own entry.
+        let copy = repaired(json.as_bytes());
+        let json = copy.as_deref().unwrap_or(json.as_bytes());
+        let unparsed: BTreeMap<String, &RawValue> = serde_json::from_slice(json)
             .map_err(|cause| format!("is not a JSON object of models: {cause}"))?;
 
         let mut reading = Reading::default();

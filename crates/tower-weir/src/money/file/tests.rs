@@ -117,7 +117,7 @@ fn a_key_gives_the_part_the_length_and_the_tier() {
 fn ranges_are_prices_for_long_prompts() {
     let list = list(json!({ "m": { "tiered_pricing": [
         { "range": [0, 1e6], "input_cost_per_token": 1e-6 },
-        { "range": [1e6, 9e6], "input_cost_per_token": 2e-6 },
+        { "range": ["1000000", "9000000"], "input_cost_per_token": 2e-6 },
     ]}}));
     let of = |input| cost(&list, "m", Usage::new(input, 0), &Billing::default());
     assert_eq!([of(MILLION), of(2 * MILLION)], ["1", "4"]);
@@ -174,6 +174,15 @@ fn an_entry_that_cannot_be_understood_is_named_and_skipped() {
         assert_eq!(cost_of_a_million(&list, "", name), "unpriced");
     }
     assert_eq!(["good", "quoted"].map(|it| cost_of_a_million(&list, "", it)), ["1", "1"]);
+}
+
+#[test]
+fn a_number_that_is_not_finite_spoils_only_its_own_entry() {
+    let text = r#"{"bad": {"input_cost_per_token": NaN},
+        "m": {"input_cost_per_token": 2e-6, "max_input_tokens": Infinity}}"#;
+    let list = parse(text).unwrap();
+    assert_eq!(["bad", "m"].map(|it| cost_of_a_million(&list, "", it)), ["unpriced", "2"]);
+    assert_eq!(list.warnings().len(), 1);
 }
 
 #[test]

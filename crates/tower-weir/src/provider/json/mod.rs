@@ -13,5 +13,5 @@ mod search;
 
 pub(super) use field::{Field, Key, bounded, is_key_of_string, without_bom};
 pub(super) use object::Object;
-pub(super) use repair::repaired;
+pub(crate) use repair::repaired;
 pub(super) use search::SearchKey;
