@@ -4,8 +4,10 @@
 //! benchmarks, and may change in any release. To embed the layers, use `tower-weir`.
 //!
 //! A call passes `server`, which bounds slow clients, then `proxy`, which addresses it to the
-//! provider, and then the layers. `program` puts these together from `options` and `config`.
+//! provider, then `access`, which checks its token, and then the layers.
+//! `program` puts these together from `options` and `config`.
 
+mod access;
 pub mod config;
 mod error;
 mod log;

@@ -89,6 +89,7 @@ impl Drop for Line {
             target: "weir_gateway::call",
             parent: None,
             request_id = self.request_id.as_deref(),
+            tenant = outcome.and_then(Outcome::tenant),
             status = self.status.get().map(StatusCode::as_u16),
             verdict = outcome.map(|outcome| outcome.verdict().as_str()),
             model = outcome.and_then(Outcome::model),

@@ -10,10 +10,11 @@ use tokio::sync::watch;
 use tower::layer::layer_fn;
 use tower::{Layer, service_fn};
 use tower_weir::client::Client;
-use tower_weir::{InnerService, RouteLayer};
+use tower_weir::{InnerService, RouteLayer, WeirLayer};
 use tower_weir_redis::RedisStore;
 use tracing::{info, warn};
 
+use crate::access::{self, Gate};
 use crate::config::File;
 use crate::options::Options;
 use crate::reload::Reloader;
@@ -45,7 +46,7 @@ async fn run(options: &Options) -> Result<()> {
 fn check(options: &Options, file: &File) -> Result<()> {
     drop(file.stack()?);
     let mut warnings = Vec::from_iter(file.config().warnings().iter().map(ToString::to_string));
-    warnings.extend(file.exposure(options.listen));
+    warnings.extend(file.exposure(&file.policy()?, options.listen));
     for warning in &warnings {
         eprintln!("warning: {warning}");
     }
@@ -58,34 +59,26 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
     log::start(options.log_format)?;
     let mut stop = signal::Stop::listen()?;
     let hangup = signal::Hangup::listen()?;
+    let policy = file.policy()?;
     if upstream.is_none() {
-        file.check_without_upstream()?;
+        file.check_without_upstream(&policy)?;
     }
-    if let Some(warning) = file.exposure(options.listen) {
+    if let Some(warning) = file.exposure(&policy, options.listen) {
         warn!("{warning}");
     }
 
-    let mut weir = log::metered(file.stack()?);
-    if weir.route().is_none() {
-        // A reload can add routes, but not their layer.
-        weir = weir.with_route(RouteLayer::new());
-    }
-    if let Some(url) = &options.redis {
-        weir = weir.with_store(RedisStore::connect(url.as_str()).await.context("--redis")?);
-    }
-    if upstream.is_none() {
-        weir = weir.with_attempt_layer(layer_fn(|inner: InnerService| {
-            service_fn(move |request| upstream::require_host(inner.clone(), request))
-        }));
-    }
+    let weir = stack(options, &file).await?;
+    let gate = Gate::new(policy);
     let client = weir.layer(Client::new()?);
     let reloader = Reloader {
         path: options.config.clone(),
         listen: options.listen,
         has_upstream: upstream.is_some(),
         weir: weir.clone(),
+        gate: gate.clone(),
     };
     tokio::spawn(reloader.run(hangup));
+    let client = service_fn(move |request| gate.clone().call(client.clone(), request));
     let proxy = proxy::service(upstream.unwrap_or_else(Upstream::none), client);
 
     let (stopping, is_stopping) = watch::channel(false);
@@ -110,6 +103,26 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
         () = server::serve(listener, proxy, options.bounds(), stopped) => Ok(()),
         () = stopped_twice => bail!("stopped with calls in flight"),
     }
+}
+
+/// The file's layers, with what the gateway adds to them.
+async fn stack(options: &Options, file: &File) -> Result<WeirLayer> {
+    let mut weir = log::metered(file.stack()?).with_call_layer(layer_fn(|inner: InnerService| {
+        service_fn(move |request| access::guard(inner.clone(), request))
+    }));
+    if weir.route().is_none() {
+        // A reload can add routes, but not their layer.
+        weir = weir.with_route(RouteLayer::new());
+    }
+    if options.upstream.is_none() {
+        weir = weir.with_attempt_layer(layer_fn(|inner: InnerService| {
+            service_fn(move |request| upstream::require_host(inner.clone(), request))
+        }));
+    }
+    if let Some(url) = &options.redis {
+        weir = weir.with_store(RedisStore::connect(url.as_str()).await.context("--redis")?);
+    }
+    Ok(weir)
 }
 
 async fn listen(addr: SocketAddr, what: &str) -> Result<TcpListener> {

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tower_weir::WeirLayer;
 use tracing::{error, info, warn};
 
+use crate::access::Gate;
 use crate::config::File;
 use crate::signal::Hangup;
 
@@ -17,6 +18,7 @@ pub(crate) struct Reloader {
     pub(crate) listen: SocketAddr,
     pub(crate) has_upstream: bool,
     pub(crate) weir: WeirLayer,
+    pub(crate) gate: Gate,
 }
 
 impl Reloader {
@@ -37,13 +39,20 @@ impl Reloader {
     /// Gives the number of changes that take a restart. Every check comes before any change.
     fn reload(&self) -> Result<usize> {
         let file = File::read(self.path.as_deref().context("there is no --config")?)?;
+        let policy = file.policy()?;
+        // A file that was saved only in part must not let everyone in.
+        ensure!(
+            policy.has_tokens() || !self.gate.has_tokens(),
+            "the file has no tokens any more; to let every call in, restart the gateway"
+        );
         if !self.has_upstream {
-            file.check_without_upstream()?;
+            file.check_without_upstream(&policy)?;
         }
         let not_taken = self.weir.reload(file.config().clone())?;
-        if let Some(warning) = file.exposure(self.listen) {
+        if let Some(warning) = file.exposure(&policy, self.listen) {
             warn!("{warning}");
         }
+        self.gate.replace(policy);
         Ok(not_taken.len())
     }
 }

@@ -95,6 +95,15 @@ impl RequestInfo {
         self.summary.is_stream
     }
 
+    /// True if this is a model call that the layers have read in full, and it needs nothing that the
+    /// provider's account keeps.
+    ///
+    /// It is false for a call that names a file, an earlier response or a conversation, that has a
+    /// tool which acts at the provider, or that goes on in the background.
+    pub fn is_self_contained(&self) -> bool {
+        self.summary.is_self_contained()
+    }
+
     /// The request's JSON, if the layers have it in memory. Looking at it leaves the body unread.
     pub fn body(&self) -> Option<&Bytes> {
         self.scanned.as_ref().map(|scanned| &scanned.body)

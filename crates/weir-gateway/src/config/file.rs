@@ -1,4 +1,6 @@
 //! Reads the file, and judges it beside the gateway's flags.
+//!
+//! The table `[gateway]` is the gateway's own, and the rest is the layers'.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -6,9 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
 use tower_weir::{Config, WeirLayer};
 
 use super::fault;
+use crate::access::{self, Policy};
 
 /// The stack that a TOML file describes.
 pub fn load(path: &Path) -> Result<WeirLayer> {
@@ -23,17 +27,32 @@ pub(crate) struct File {
     overview: Overview,
 }
 
-/// What the gateway itself needs to know of the layers' tables.
+/// The gateway's table, and what the gateway itself needs to know of the layers' tables.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Overview {
+    gateway: access::Settings,
     routes: BTreeMap<String, Vec<Target>>,
+    tenants: Tenants,
 }
 
 #[derive(Deserialize)]
 struct Target {
     base_url: Option<String>,
     api_key_env: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tenants {
+    default_plan: Option<String>,
+    plans: BTreeMap<String, Plan>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    members: Vec<String>,
 }
 
 impl File {
@@ -46,8 +65,15 @@ impl File {
     }
 
     fn parse(path: &Path, text: &str) -> Result<Self, toml::de::Error> {
-        let folder = path.parent().unwrap_or(path);
-        let config = toml::from_str::<Config>(text)?.relative_to(folder);
+        let mut tables = DeTable::parse(text)?;
+        let has_own_table = tables.get_mut().remove("gateway").is_some();
+        // The layers would take a file that has only that table for an empty one.
+        let config = if has_own_table && tables.get_ref().is_empty() {
+            Config::default()
+        } else {
+            Config::deserialize(Deserializer::from(tables))?
+        };
+        let config = config.relative_to(path.parent().unwrap_or(path));
         Ok(Self { path: path.to_owned(), config, overview: toml::from_str(text)? })
     }
 
@@ -59,14 +85,27 @@ impl File {
         &self.config
     }
 
-    /// Makes the layers, which log the file's warnings.
+    /// Makes the layers, which log their warnings.
     pub(crate) fn stack(&self) -> Result<WeirLayer> {
-        WeirLayer::from_config(self.config.clone())
-            .with_context(|| format!("cannot use {}", self.path.display()))
+        WeirLayer::from_config(self.config.clone()).with_context(|| self.cannot_use())
+    }
+
+    /// Reads the tokens and the key that `[gateway]` names.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let Overview { gateway, tenants, .. } = &self.overview;
+        let read = || {
+            for plan in &gateway.account_plans {
+                let is_known = tenants.plans.contains_key(plan);
+                ensure!(is_known, "`gateway.account_plans` names {plan:?}, which is no plan");
+            }
+            Policy::new(gateway, |tenant| tenants.plan_of(tenant))
+        };
+        read().with_context(|| self.cannot_use())
     }
 
     /// With no `--upstream`, calls can go only to the hosts that routes name.
-    pub(crate) fn check_without_upstream(&self) -> Result<()> {
+    pub(crate) fn check_without_upstream(&self, policy: &Policy) -> Result<()> {
+        ensure!(!policy.has_upstream_key(), "`gateway.upstream_key_env` needs --upstream");
         ensure!(
             !self.overview.routes.is_empty(),
             "calls have nowhere to go: give --upstream, or a --config whose routes have a `base_url`"
@@ -79,11 +118,28 @@ impl File {
         Ok(())
     }
 
-    /// A warning, if other machines could spend the provider's keys.
-    pub(crate) fn exposure(&self, listen: SocketAddr) -> Option<String> {
+    /// A warning, if anyone on another machine could spend the provider's keys.
+    pub(crate) fn exposure(&self, policy: &Policy, listen: SocketAddr) -> Option<String> {
         let mut targets = self.overview.routes.values().flatten();
-        let has_keys = targets.any(|target| target.api_key_env.is_some());
-        (has_keys && !listen.ip().to_canonical().is_loopback())
-            .then(|| format!("ANYONE WHO CAN REACH {listen} CAN SPEND THE PROVIDER'S KEYS"))
+        let has_keys = policy.has_upstream_key() || targets.any(|it| it.api_key_env.is_some());
+        let is_open = !policy.has_tokens() && !listen.ip().to_canonical().is_loopback();
+        (has_keys && is_open).then(|| {
+            format!(
+                "ANYONE WHO CAN REACH {listen} CAN SPEND THE PROVIDER'S KEYS; \
+                 add [[gateway.tokens]], or listen on loopback"
+            )
+        })
+    }
+
+    fn cannot_use(&self) -> String {
+        format!("cannot use {}", self.path.display())
+    }
+}
+
+impl Tenants {
+    fn plan_of(&self, tenant: &str) -> Option<&str> {
+        let has_tenant = |plan: &Plan| plan.members.iter().any(|member| member == tenant);
+        let own = self.plans.iter().find_map(|(name, plan)| has_tenant(plan).then_some(name));
+        own.or(self.default_plan.as_ref()).map(String::as_str)
     }
 }

@@ -11,3 +11,4 @@ mod python_sdks;
 mod reloading;
 mod slow_clients;
 mod support;
+mod tokens;

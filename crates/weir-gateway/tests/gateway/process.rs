@@ -15,6 +15,9 @@ use crate::support::{send, text, until};
 /// The variable `PROVIDER_KEY` holds this.
 pub const PROVIDER_KEY: &str = "sk-provider";
 
+/// The variable `ACME_TOKEN` holds this.
+pub const ACME_TOKEN: &str = "wk-acme-0123456789abcdef";
+
 /// A running gateway. Dropping it kills the process.
 pub struct Process {
     pub url: String,
@@ -32,7 +35,8 @@ fn command(folder: &TempDir, config: &str, flags: &[&str]) -> Command {
     std::fs::write(file_in(folder), config).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir-gateway"));
     command.arg("--config").arg(file_in(folder)).args(flags);
-    command.env("PROVIDER_KEY", PROVIDER_KEY).env("NO_PROXY", "127.0.0.1").env_remove("RUST_LOG");
+    command.env("PROVIDER_KEY", PROVIDER_KEY).env("ACME_TOKEN", ACME_TOKEN);
+    command.env("NO_PROXY", "127.0.0.1").env_remove("RUST_LOG");
     command
 }
 

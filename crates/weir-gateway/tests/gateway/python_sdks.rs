@@ -28,6 +28,7 @@ async fn the_official_packages_work_through_the_gateway() {
         route("broken_gpt", "broken", "/v1"),
         route("broken_claude", "broken", ""),
         route("small", "small", "/v1"),
+        "gateway.tokens = [{ tenant = 'acme', env = 'ACME_TOKEN' }]\n".to_owned(),
         "limit.models.small.tpm = 10\nretry.base_delay = '1ms'\n".to_owned(),
     ];
     let gateway = Process::start(&config.concat(), &[]).await;

@@ -45,6 +45,12 @@ class OpenAi(unittest.TestCase):
         with self.assertRaisesRegex(openai.NotFoundError, "no route"):
             self.client.chat.completions.create(model="unknown", messages=HELLO)
 
+    def test_a_token_reaches_no_files_and_a_wrong_one_nothing(self) -> None:
+        with self.assertRaises(openai.PermissionDeniedError):
+            self.client.files.list()
+        with self.assertRaisesRegex(openai.AuthenticationError, "not a token"):
+            self.client.with_options(api_key="wrong").models.list()
+
     def test_an_error_within_a_stream_is_raised_with_its_message(self) -> None:
         with self.assertRaisesRegex(openai.APIError, "The server had an error"):
             list(self.client.chat.completions.create(model="broken_gpt", messages=HELLO, stream=True))

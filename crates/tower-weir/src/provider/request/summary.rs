@@ -53,6 +53,8 @@ pub(crate) struct Summary {
     pub(crate) is_background: bool,
     /// It refers to something that this host keeps, such as a file or an earlier response.
     pub(crate) has_stored_input: bool,
+    /// Its body was scanned as it stands, with no repair, so nothing in it has been missed.
+    is_fully_read: bool,
     /// It replays reasoning that only the host which made it can read.
     pub(crate) is_sealed: bool,
     /// Its answer depends on the moment, or it is sent only to warm the provider's cache.
@@ -114,6 +116,7 @@ impl Summary {
         }
         // A repair can hide what a deep value refers to, so such an answer is not kept.
         summary.is_perishable |= copy.is_some() && fields.is_some();
+        summary.is_fully_read = copy.is_none() && fields.is_some();
         if let Some(overrides) = overrides.filter(|_| is_borne_out) {
             summary.apply(overrides);
         }
@@ -174,6 +177,11 @@ impl Summary {
         self.is_stateful || self.has_stored_input
     }
 
+    /// True if the request is known to touch nothing that its account keeps.
+    pub(crate) fn is_self_contained(&self) -> bool {
+        self.is_fully_read && !self.is_bound_to_host()
+    }
+
     /// The summary of a call to a known API whose body we cannot see into.
     fn unreadable(head: &Parts, format: Format, model_in_path: Option<&str>) -> Self {
         let uses_tokens = format.dialect().operation().uses_tokens();
@@ -212,6 +220,7 @@ impl Summary {
             is_stream: false,
             is_background: false,
             has_stored_input: false,
+            is_fully_read: false,
             is_sealed: false,
             is_perishable: false,
             is_deterministic: false,
