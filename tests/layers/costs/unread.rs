@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderValue, Request};
+use http_body_util::BodyExt;
 use serde_json::json;
 use tower::Layer;
 use tower_weir::{
@@ -61,6 +62,8 @@ async fn a_body_that_cannot_be_read_gets_round_no_budget() {
     }
     assert_eq!(sent_of_twenty(|| gzipped(CHAT)).await, [3, 3]);
     assert_eq!(sent_of_twenty(|| too_large(CHAT)).await, [3, 3]);
+    let streamed = || too_large(CHAT).map(|body| Body::new(body.boxed_unsync()));
+    assert_eq!(sent_of_twenty(streamed).await, [3, 3]);
     assert_eq!(sent_of_twenty(|| post(CHAT, "{'model': 'm', 'messages': [],}")).await, [3, 3]);
 }
 
@@ -88,6 +91,17 @@ async fn a_body_that_cannot_be_seen_follows_the_route_of_the_model_in_its_path()
     assert_eq!(send(&client, gzipped(&url("smart"))).await.status, 200);
     assert_eq!(provider.last().uri().to_string(), url("m"));
     assert_eq!(provider.last().body(), &gzipped(CHAT).into_body().bytes().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_in_memory_that_is_too_large_to_scan_follows_its_route() {
+    let provider = Provider::default();
+    let routes = RouteLayer::new().route("m", [Target::new("other")]);
+    let weir = stack(100.0, Prices::new().model("other", Price::new(4.0, 0.0))).with_route(routes);
+    send(&weir.layer(provider.answering(answer("", INPUT))), too_large(CHAT)).await;
+    let routed = chat_with(json!({ "model": "other", "user": "x".repeat(2000) }));
+    assert_eq!(provider.last().body(), &routed);
+    assert_eq!(spent(weir.budget().unwrap()), "2");
 }
 
 #[tokio::test(start_paused = true)]

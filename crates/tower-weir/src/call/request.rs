@@ -243,7 +243,12 @@ impl Call {
     /// The body, if it can be read and sent again.
     pub(crate) fn body(&self) -> Option<&Bytes> {
         let limit = self.settings.inspection().body_limit();
-        self.body.in_memory().filter(|body| body.len() <= limit && !self.is_grpc())
+        self.whole_body().filter(|body| body.len() <= limit)
+    }
+
+    /// The body, if it is in memory, although it may be too large to be scanned.
+    pub(crate) fn whole_body(&self) -> Option<&Bytes> {
+        self.body.in_memory().filter(|_| !self.is_grpc())
     }
 
     /// The memory that the body takes while the call waits.
@@ -258,6 +263,9 @@ impl Call {
     /// Scans the request, the first time that it is asked for.
     pub(crate) fn summary(&self) -> &Arc<Summary> {
         self.summary.get_or_init(|| {
+            if let (None, Some(body)) = (self.body(), self.whole_body()) {
+                return Arc::new(Summary::of_large(&self.head, body, self.format.clone()));
+            }
             let tokenizer = self.settings.inspection().tokenizer.as_ref().map(|hook| &*hook.0);
             let options = ScanOptions { tokenizer, wants_prefixes: self.settings.wants_prefixes() };
             let body = self.body().map(|body| &**body);
@@ -356,7 +364,7 @@ impl Call {
 
     /// This call once more, if its body is in memory. Like a derived one, it has no recorder.
     pub(crate) fn copy(&self) -> Option<Self> {
-        let copy = self.with_request(self.head.clone(), self.body()?.clone().into());
+        let copy = self.with_request(self.head.clone(), self.whole_body()?.clone().into());
         Some(Self { summary: self.summary.clone(), ..copy })
     }
 

@@ -30,7 +30,7 @@ impl Call {
     /// This call as it is to be sent to `member`, or `None` if it cannot be changed to suit.
     pub(crate) fn addressed_to(&self, member: &Arc<Member>) -> Option<Self> {
         let (mut head, body, mask) =
-            member.destination.address(&self.head, self.body()?, self.summary())?;
+            member.destination.address(&self.head, self.whole_body()?, self.summary())?;
         head.extensions.remove::<PricedAs>();
         head.extensions.remove::<BoundTo>();
         if let Some(name) = member.priced_as() {

@@ -22,7 +22,7 @@ pub(super) struct Search {
 impl<'a> Plan<'a> {
     pub(super) fn new(route: &'a Route, call: &Call, accounts: &Accounts) -> Self {
         let (head, request) = (&call.head, call.summary());
-        let Some(body) = call.body() else { return Self { steps: Vec::new(), search: None } };
+        let Some(body) = call.whole_body() else { return Self { steps: Vec::new(), search: None } };
         let willing = route.entries.iter().filter(|it| it.target.takes(head, body, request));
 
         if route.has_group() && (request.is_bound_to_host() || request.is_sealed) {

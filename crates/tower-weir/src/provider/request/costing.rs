@@ -135,7 +135,7 @@ fn model_in_form(body: &[u8]) -> Option<String> {
     Some(bounded(value).to_owned())
 }
 
-fn model_in_json(body: &[u8]) -> Option<String> {
+pub(super) fn model_in_json(body: &[u8]) -> Option<String> {
     // Most calls to other APIs name no model, and a search shows that far sooner than a parse.
     memmem::find(body, b"\"model\"")?;
     let mut model = None;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{Method, Uri};
 
-use super::costing::{Costing, Metering, may_be_json};
+use super::costing::{Costing, Metering, may_be_json, model_in_json};
 use super::prefixes::{PrefixScan, Prefixes};
 use super::scan::{ScanOptions, scan};
 use crate::provider::claude;
@@ -122,6 +122,20 @@ impl Summary {
         }
         if let Some(&stated) = head.extensions.get::<Tokens>() {
             summary.state(stated);
+        }
+        summary
+    }
+
+    /// The summary of a request that is in memory, but too large to be scanned. Only its model is
+    /// looked for, so that it has its route, its lane and its price.
+    pub(crate) fn of_large(head: &Parts, body: &[u8], format: Format) -> Self {
+        let mut summary = Self::read(head, None, format, ScanOptions::default());
+        let is_for_known_api = summary.costing.metering == Metering::UnreadableRequest;
+        if is_for_known_api
+            && summary.model().is_none()
+            && let Some(model) = model_in_json(body)
+        {
+            summary.set_model(&model);
         }
         summary
     }

@@ -103,12 +103,11 @@ impl Destination {
         let (path, old_path) = (new.uri.path(), head.uri.path());
         let to =
             NewPath { path, old_path, model, has_model: dialect.model_in_path(path).is_some() };
-        if request.costing.metering == Metering::UnreadableRequest {
-            // We cannot change the body, so only a model in the path can be replaced.
-            return to.has_model.then(|| (new.clone(), body.clone(), mask));
-        }
-        let body = dialect.body_for(&to, body, &mut new.headers)?;
-        Some((new, body.into(), mask))
+        let changed = dialect.body_for(&to, body, &mut new.headers).map(Bytes::from);
+        // A body that we cannot see into stays as it is, if the path names the model.
+        let may_stay = to.has_model && request.costing.metering == Metering::UnreadableRequest;
+        let body = changed.or_else(|| may_stay.then(|| body.clone()))?;
+        Some((new, body, mask))
     }
 }
 
