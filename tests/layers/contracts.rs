@@ -189,7 +189,7 @@ async fn a_request_is_read_once_unless_a_layer_between_changes_it() {
 #[tokio::test(start_paused = true)]
 async fn refusals_deadlines_and_attempts_cross_a_foreign_layer() {
     let sim = Sim::builder().fault(Fault::status(503).header("retry-after", "10")).build();
-    let below = (JitterRetryLayer::new(), CircuitBreakerLayer::new().min_calls(3)).layer(sim);
+    let below = (JitterRetryLayer::new(), CircuitBreakerLayer::new().min_calls(2)).layer(sim);
     let client = DeadlineLayer::new(secs(15)).layer(foreign(below));
     let answer = send(&client, chat()).await;
     assert_eq!((answer.status, answer.report().attempts()), (503, 2));

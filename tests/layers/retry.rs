@@ -259,9 +259,9 @@ async fn a_body_that_is_not_in_memory_is_sent_once() {
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_not_retried_and_does_not_hide_the_providers_failure() {
     let (_, sim) = over(Fault::status(500));
-    let client = (JitterRetryLayer::new(), CircuitBreakerLayer::new().min_calls(2)).layer(sim);
+    let client = (JitterRetryLayer::new(), CircuitBreakerLayer::new().min_calls(1)).layer(sim);
     let first = send(&client, chat()).await;
-    assert_eq!((first.status, first.number()), (500, 2));
+    assert_eq!((first.status, first.number()), (500, 1));
     let second = send(&client, chat()).await;
     assert_eq!((second.refusal(), second.took), (Some(RefusalKind::CircuitOpen), secs(0)));
 }

@@ -108,7 +108,7 @@ fn errors() -> Vec<(Verdict, Script)> {
 async fn each_error_has_one_verdict_that_the_retries_and_the_breaker_share() {
     for (verdict, script) in errors() {
         let attempts = if matches!(verdict, Throttled | Failed) { 5 } else { 1 };
-        let failures = if verdict == Failed { 5 } else { 0 };
+        let failures = u64::from(verdict == Failed);
         for framed in script.framings() {
             let stack = Stack::over([framed]);
             let answer = stack.send(&ask(CHAT, false)).await;

@@ -123,3 +123,26 @@ async fn a_recorder_that_comes_after_the_first_calls_gets_the_help_texts() {
     assert!(page.contains("# HELP weir_calls_total "), "{page}");
     assert_eq!(page.matches("# HELP").count(), page.matches("# TYPE").count(), "{page}");
 }
+
+#[test]
+fn gauges_are_published_although_an_earlier_runtime_stands_idle_or_has_ended() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    for has_ended in [false, true] {
+        let first = runtime();
+        let capture = first.block_on(start());
+        let client = first.block_on(async {
+            let client = stack("limit.rpm = 10").layer(Sim::builder().instant().build());
+            send(&client, chat()).await;
+            client
+        });
+        let _idle = Some(first).filter(|_| !has_ended);
+        runtime().block_on(async {
+            send(&client, chat()).await;
+            sleep(secs(2)).await;
+            assert_eq!(capture.sum("weir_quota_used_ratio", &["unit=requests"]), 0.2);
+        });
+    }
+}

@@ -25,6 +25,7 @@ pub struct RedisStoreBuilder {
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
     pub(crate) when_down: WhenDown,
+    pub(crate) max_cache_bytes: u64,
 }
 
 /// What limits and budgets do while Redis fails.
@@ -56,7 +57,12 @@ pub(crate) enum Problem {
 impl Default for RedisStoreBuilder {
     fn default() -> Self {
         let timeout = Duration::from_millis(100);
-        Self { prefix: "weir".into(), timeout, when_down: WhenDown::default() }
+        Self {
+            prefix: "weir".into(),
+            timeout,
+            when_down: WhenDown::default(),
+            max_cache_bytes: 1 << 30,
+        }
     }
 }
 
@@ -90,6 +96,20 @@ impl RedisStoreBuilder {
     /// What limits and budgets do while Redis fails. The default is [`WhenDown::Share`].
     pub fn when_down(self, when_down: WhenDown) -> Self {
         Self { when_down, ..self }
+    }
+
+    /// The memory that cached answers may take in Redis. The default is 1 GiB.
+    ///
+    /// Those that would expire first make room. Whatever this says, answers take no more than half
+    /// of a server's `maxmemory`, so that they cannot crowd out the limits and the budgets.
+    ///
+    /// # Panics
+    ///
+    /// If it is zero.
+    #[track_caller]
+    pub fn max_cache_bytes(self, bytes: u64) -> Self {
+        assert!(bytes > 0, "`max_cache_bytes` must be a whole number above zero, not 0");
+        Self { max_cache_bytes: bytes, ..self }
     }
 
     /// Connects, as [`RedisStore::connect`] does.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
-use redis::{AsyncCommands, Script};
+use redis::{AsyncCommands, RedisResult, Script};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tower_weir::__fleet::LEASE;
@@ -22,7 +22,13 @@ const LOOKS: [u64; 8] = [10, 20, 40, 80, 100, 100, 100, 100];
 const PART: usize = 128 << 10;
 /// A write gets the deadline once more for each so many bytes. No call waits for it.
 const BYTES_PER_TIMEOUT: usize = 1 << 20;
+/// What Redis needs for an entry beside its bytes: its key, its expiry and its place in the index.
+const ENTRY_OVERHEAD: usize = 400;
+/// Redis's allocator rounds a size up by one in this many parts at most.
+const ROUNDING: usize = 4;
 
+static MAKE_ROOM: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/make_room.lua")));
 static TAKE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/lease.lua")));
 
 /// This process's bids, so that its calls for one answer ask Redis once.
@@ -54,10 +60,24 @@ impl CacheStore for RedisStore {
     }
 
     async fn put(&self, key: Identity, entry: Bytes, ttl: Duration) {
-        let (server, key) = (&self.server, self.server.keys.answer(key));
-        let deadline = server.settings.timeout * (1 + entry.len() / BYTES_PER_TIMEOUT) as u32;
+        let server = &self.server;
+        let life = ttl.as_millis().max(1) as u64;
+        let size = entry.len() + entry.len() / ROUNDING + ENTRY_OVERHEAD;
+        // There are up to three commands, and one of them carries the entry.
+        let deadline = server.settings.timeout * (3 + entry.len() / BYTES_PER_TIMEOUT) as u32;
         let put = server.run(Traffic::Answers, deadline, async |mut connection| {
-            connection.pset_ex::<_, _, ()>(key, &entry[..], ttl.as_millis().max(1) as u64).await
+            let mut make_room = MAKE_ROOM.key(server.keys.answers());
+            make_room.arg(key.to_string()).arg(size).arg(life).arg(server.settings.max_cache_bytes);
+            let (fits, evicted): (bool, Vec<String>) =
+                unless_full(make_room.invoke_async(&mut connection).await, Default::default())?;
+            if !evicted.is_empty() {
+                let keys: Vec<_> = evicted.iter().map(|key| server.keys.answer(key)).collect();
+                connection.unlink::<_, ()>(keys).await?;
+            }
+            if !fits {
+                return Ok(());
+            }
+            unless_full(connection.pset_ex(server.keys.answer(key), &entry[..], life).await, ())
         });
         put.await;
     }
@@ -91,6 +111,14 @@ impl RedisStore {
     }
 }
 
+/// A server that has no room for the cache is not down, and may still serve the limits.
+fn unless_full<T>(result: RedisResult<T>, instead: T) -> RedisResult<T> {
+    match result {
+        Err(error) if error.code() == Some("OOM") => Ok(instead),
+        other => other,
+    }
+}
+
 /// Empty past the end of an entry, and where there is none.
 async fn part_of(server: &Server, key: &str, from: usize) -> Option<Bytes> {
     let get = server.run(Traffic::Answers, server.settings.timeout, async |mut connection| {
@@ -113,7 +141,8 @@ async fn hold(
     let take = |time: Duration| {
         server.run(Traffic::Answers, deadline, async move |mut connection| {
             let mut script = TAKE.key(key);
-            script.arg(holder).arg(time.as_millis() as u64).invoke_async(&mut connection).await
+            script.arg(holder).arg(time.as_millis() as u64);
+            unless_full(script.invoke_async(&mut connection).await, true)
         })
     };
     // While Redis is down, every process fetches for itself.

@@ -1,5 +1,7 @@
 //! The names of the keys. They are part of the stored format, which `docs/fleet.md` describes.
 
+use std::fmt::Display;
+
 use tower_weir::__fleet::{RecordKind, RecordReport};
 use tower_weir::Identity;
 
@@ -17,7 +19,13 @@ impl Keys {
         format!("{}:processes", self.start)
     }
 
-    pub(crate) fn answer(&self, key: Identity) -> String {
+    /// The index of the cached answers, by which their size is bounded.
+    pub(crate) fn answers(&self) -> String {
+        format!("{}:answers", self.start)
+    }
+
+    /// `key` is an [`Identity`], or its hexadecimal digits.
+    pub(crate) fn answer(&self, key: impl Display) -> String {
         format!("{}:answer:{{{key}}}", self.start)
     }
 

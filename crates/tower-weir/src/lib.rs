@@ -164,3 +164,7 @@ struct DiskCacheGuide;
 #[cfg(all(doctest, feature = "disk"))]
 #[doc = include_str!("../../../docs/bulk.md")]
 struct BulkGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/faults.md")]
+struct FaultsGuide;

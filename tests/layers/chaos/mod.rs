@@ -4,6 +4,7 @@
 //! number of calls, and `WEIR_CHAOS_SEED` the seed of the first round.
 
 mod caller;
+mod hostile;
 mod provider;
 mod stack;
 

@@ -9,10 +9,10 @@ use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Body as _;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tower::limit::ConcurrencyLimit;
 use tower::service_fn;
-use tower_weir::{Body, BodyErrorKind, RefusalKind, Report, Verdict};
+use tower_weir::{Body, BodyErrorKind, Report, Verdict};
 
 use super::*;
 use crate::mock::*;
@@ -146,4 +146,28 @@ async fn a_failing_body_is_pending_once_so_that_a_server_writes_what_came_before
     assert!(matches!(poll(), Poll::Ready(Some(Ok(_)))));
     assert!(poll().is_pending());
     assert!(matches!(poll(), Poll::Ready(Some(Err(_)))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_waited_below_the_limiter_keep_to_the_quota_on_the_wire() {
+    use tower_weir::{Algorithm, Quota, RateLimitLayer};
+    for algorithm in [Algorithm::SlidingWindow, Algorithm::LeakyBucket] {
+        // Whenever a call arrives in the first 13 s, it is answered at the end of them.
+        let (sim, thaw) = (instant(), tokio::time::Instant::now() + secs(13));
+        let stalling =
+            tower::ServiceExt::<Request<Body>>::and_then(sim.clone(), move |response| async move {
+                tokio::time::sleep_until(thaw).await;
+                Ok::<_, io::Error>(response)
+            });
+        let limiter =
+            RateLimitLayer::new().quota(Quota::requests(50, secs(1))).algorithm(algorithm);
+        let client = limiter.layer(ConcurrencyLimit::new(stalling, 200));
+        assert!(send_all(&client, vec![chat(); 500]).await.iter().all(Answer::is_ok));
+        let times = arrivals(&sim);
+        let in_a_second = |start: Duration| {
+            times.iter().filter(|&at| (start..start + secs(1)).contains(at)).count()
+        };
+        let most = times.iter().copied().map(in_a_second).max().unwrap();
+        assert!(most <= 65 && sim.elapsed() < secs(21), "{algorithm:?} {most} {:?}", sim.elapsed());
+    }
 }

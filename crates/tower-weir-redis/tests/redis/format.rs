@@ -41,6 +41,7 @@ async fn keys_have_the_documented_names_and_all_expire() {
         format!("app:v1:lane:{{{global}}}:{lane}"),
         format!("app:v1:lane:{{{}}}", digest("outbound api.example.com/{odd} name")),
         format!("app:v1:budget:{{{}}}", digest("31622400000 (global)")),
+        "app:v1:answers".into(),
         format!("app:v1:answer:{{{hex}}}"),
         format!("app:v1:lease:{{{hex}}}"),
     ];

@@ -20,6 +20,8 @@ pub(crate) enum Cause {
     Throttled,
     /// Nothing is known of the limits until a first answer has come.
     FirstAnswer,
+    /// Calls that were admitted earlier still wait for the inner service, or for a connection.
+    Departure,
     /// Other calls are ahead.
     Queue,
     /// The members of its group are down, or have open circuits.
@@ -59,6 +61,7 @@ impl fmt::Display for Cause {
             Self::Concurrency(calls) => write!(f, "max_concurrent of {calls} is reached"),
             Self::Throttled => f.write_str("the provider has asked to slow down"),
             Self::FirstAnswer => f.write_str("its limits are not known yet"),
+            Self::Departure => f.write_str("earlier calls are still waiting to be sent"),
             Self::Queue => f.write_str("other calls are ahead of it"),
             Self::Members => f.write_str("its members are down"),
             Self::Store | Self::StoreDown => f.write_str("the shared store has not answered"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cause::{Blocked, NotUntil};
+use super::cause::{Blocked, Cause, NotUntil};
 use super::counter::MAX_TRANSIT;
 use super::forecast::Forecaster;
 use super::global::{Asker, GlobalLimits};
@@ -13,10 +13,10 @@ use super::load::{Candidate, ChargeRule, Estimate, Spent};
 use super::quota_set::QuotaSet;
 use super::readings::{self, Explained, OwnSpending};
 use super::scarcity::{Scarce, Scarcity};
-use crate::provider::{Ending, Host, QuotaReading, Summary, Unit, Verdict};
+use crate::provider::{Ending, Host, QuotaReading, Refund, Summary, Unit, Verdict};
 use crate::support::clock::Time;
 use crate::support::worker::Worker;
-use crate::wait::Rank;
+use crate::wait::{ON_CHANGE, Rank};
 
 /// The most that a call holds for its output while neither outputs nor a quota of them are known.
 /// It still holds that when the first answer announces one, so it must not be a huge cap.
@@ -41,6 +41,9 @@ pub(crate) struct LaneState {
     forecaster: Forecaster,
     /// The longest recent wait for a response's head, which no call's way there can exceed.
     transit: Option<Duration>,
+    /// The admitted calls that are held up below the limiter. They would all leave at once when
+    /// that ends, so no more are added to them.
+    delayed: u64,
 }
 
 /// What a lane must know of a call that asks for quota.
@@ -80,6 +83,8 @@ pub(crate) struct Observation {
 pub(crate) struct Pause {
     /// For how long, if it has said.
     pub(crate) hint: Option<Duration>,
+    /// It is too long to be about a quota that credentials share.
+    pub(crate) is_credentials_own: bool,
 }
 
 /// How a call ended, as far as the limiter knows.
@@ -117,6 +122,7 @@ impl LaneState {
             host: Host::of(""),
             forecaster: Forecaster::default(),
             transit: Some(Duration::ZERO),
+            delayed: 0,
         }
     }
 
@@ -161,6 +167,9 @@ impl LaneState {
 
     fn throttled_until(&self, candidate: &Candidate) -> NotUntil {
         let Some(throttle) = &self.throttle else { return NotUntil::NOW };
+        if self.delayed > 0 {
+            return NotUntil::uncertain(ON_CHANGE, Cause::Departure);
+        }
         let tokens = expected_tokens(&candidate.estimate);
         throttle.not_until(tokens, candidate.attempts, self.quotas.in_flight.calls())
     }
@@ -234,7 +243,7 @@ impl LaneState {
         let took = now.saturating_sub(booked_at).min(MAX_TRANSIT);
         self.transit = Some(self.transit.map_or(took, |old| took.max(old - old / TRANSIT_MEMORY)));
 
-        if let Some(Pause { hint }) = observation.pause {
+        if let Some(Pause { hint, .. }) = observation.pause {
             let mut is_explained = false;
             for reading in readings {
                 let needed = (REFUSAL_MARGIN * estimate.load(reading.unit).upfront).max(1.0);
@@ -269,6 +278,11 @@ impl LaneState {
             CallEnding::Answered(ending) => self.spent_by(estimate, request, ending, now),
         };
         self.quotas.settle(estimate, spent, now);
+        let is_bad =
+            matches!(ending, CallEnding::Answered(it) if it.verdict == Verdict::CallerError);
+        if is_bad && spent == Spent::Request {
+            self.count_bad_request(estimate);
+        }
         if let (Some(throttle), Spent::Nothing | Spent::Request) = (&mut self.throttle, spent) {
             throttle.unbook(expected_tokens(estimate), estimate.at);
         }
@@ -288,7 +302,13 @@ impl LaneState {
     ) -> Spent {
         let (booked, held) = (call.forecast.input, call.forecast.output);
         let Some(usage) = ending.usage else {
+            let refund = ending.judgement().refund();
             return match ending.verdict {
+                // An inbound limit is on what callers ask, and guards against guessing keys too.
+                _ if refund == Refund::TokensAndRequest && self.throttle.is_some() => {
+                    Spent::Nothing
+                }
+                _ if refund != Refund::Nothing => Spent::Request,
                 Verdict::Throttled | Verdict::QuotaExhausted => Spent::Request,
                 // No provider has charged a cap that is larger than its quota.
                 Verdict::CallerError if self.is_cap_above_quota(call) => Spent::Request,
@@ -314,6 +334,65 @@ impl LaneState {
 
     fn is_cap_above_quota(&self, call: &Estimate) -> bool {
         call.prepaid_cap().is_some_and(|cap| self.quotas.is_exceeded_by(cap))
+    }
+
+    /// An announced quota leaves out the calls that were turned away, as the provider does with those
+    /// that it throttles. It does count a bad request.
+    fn count_bad_request(&mut self, call: &Estimate) {
+        let announced = self.quotas.quotas.iter_mut().filter(|state| state.announced.is_some());
+        for state in announced.filter(|state| state.quota.unit == Unit::Requests) {
+            let booked_at = call.at.max(state.began);
+            state.counters().for_each(|counter| counter.amend(booked_at, 1));
+        }
+    }
+
+    /// An admitted call is held up below the limiter. Returns false if that does not matter, since
+    /// the lane has no quota to keep to. Otherwise [`Self::end_delay`] must follow.
+    pub(crate) fn begin_delay(&mut self) -> bool {
+        let has_quota = !self.quotas.quotas.is_empty() || self.global.is_limited();
+        let matters = has_quota && self.throttle.is_some();
+        self.delayed += u64::from(matters);
+        matters
+    }
+
+    /// The delay is over. A call that has `left` counts from now on, as it does at the provider.
+    pub(crate) fn end_delay(&mut self, left: Option<&Booking>, now: Time) {
+        self.delayed -= 1;
+        let Some(Booking { estimate, .. }) = left else { return };
+        for state in &mut self.quotas.quotas {
+            let upfront = estimate.load(state.quota.unit).upfront as u64;
+            let booked_at = estimate.at.max(state.began);
+            for counter in state.counters() {
+                counter.amend(booked_at, -(upfront as i64));
+                counter.add(now, upfront);
+            }
+        }
+    }
+
+    /// True if what the lane has learned would refuse the call, or hold it back for a reason other
+    /// than the lane's own spending. A wait beyond `max_closed` is a refusal.
+    pub(crate) fn is_kept_out(&self, demand: &Demand, max_closed: Duration, now: Time) -> bool {
+        let candidate = self.candidate(demand, 1.0, now);
+        let learned = || self.quotas.quotas.iter().filter(|state| state.announced.is_some());
+        let is_learned = |quota| learned().any(|state| state.quota == quota);
+        let has_others =
+            learned().flat_map(|it| &it.announced).any(|it| it.spent_by_others() > 0.0);
+        let room_at = self.quotas.learned_not_until(&candidate).likely;
+        self.paused_until() > now
+            || self.quotas.too_small_for(&demand.request, now).is_some_and(is_learned)
+            || (room_at != ON_CHANGE && room_at > now + max_closed)
+            || (has_others && room_at > now + MAX_TRANSIT)
+    }
+
+    /// Forgets the announced quotas, and cuts the pause short at `latest`. Returns its old end.
+    pub(crate) fn forget_learned(&mut self, latest: Time, now: Time) -> Time {
+        let paused_until = self.paused_until();
+        self.quotas.quotas.retain(|state| state.announced.is_none());
+        if let Some(throttle) = &mut self.throttle {
+            *throttle = Throttle::new(true, self.host.is_paced);
+            throttle.pause_until(paused_until.min(latest).max(now));
+        }
+        paused_until
     }
 
     /// The end of the last pause that the provider asked for.

@@ -14,7 +14,16 @@ use crate::provider::headers;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CallerId(u64);
 
+/// Stands for one credential, as the provider sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CredentialId(u64);
+
 impl Call {
+    /// A signature and a token that a target fetches both change, so they go by what stays the same.
+    pub(crate) fn credential_id(&self) -> CredentialId {
+        CredentialId(hash(self.credential()))
+    }
+
     /// Who makes the call. Callers differ if their tenants or their scopes do, even where a route
     /// sends them all under one key. Calls with no tenant differ by their own credentials too.
     pub(crate) fn caller(&self) -> CallerId {

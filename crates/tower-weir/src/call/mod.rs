@@ -35,7 +35,7 @@ mod terms;
 mod upload;
 mod urgency;
 
-pub(crate) use caller::CallerId;
+pub(crate) use caller::{CallerId, CredentialId};
 pub(crate) use chain::{
     BoxedError, Chain, Handler, InnerError, Middleware, Next, SharedError, WithGroups, impl_layer,
 };

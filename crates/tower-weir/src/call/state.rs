@@ -38,6 +38,8 @@ pub(crate) struct CallRecord {
     /// Attempts that failed before the request left, such as those that found no connection.
     unsent_attempts: u32,
     has_waiting_breaker: bool,
+    /// The circuits that have counted the call as failed, by their addresses.
+    failed_at: Vec<usize>,
     outcome: Option<Outcome>,
 }
 
@@ -164,6 +166,18 @@ impl CallState {
         for state in self.and_parents() {
             state.record().has_waiting_breaker = true;
         }
+    }
+
+    /// Notes that a circuit has counted this call. A retry above a foreign layer gives each attempt
+    /// a state of its own, so the parents are told too.
+    pub(crate) fn note_failed_at(&self, circuit: usize) {
+        for state in self.and_parents() {
+            state.record().failed_at.push(circuit);
+        }
+    }
+
+    pub(crate) fn has_failed_at(&self, circuit: usize) -> bool {
+        self.and_parents().any(|state| state.record().failed_at.contains(&circuit))
     }
 
     pub(crate) fn has_waiting_breaker(&self) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// What an attempt waits for.
@@ -24,6 +25,7 @@ pub(crate) enum Delay {
 #[derive(Default)]
 pub(crate) struct Delays {
     stopwatches: Mutex<[Stopwatch; 2]>,
+    on_departure: Notify,
 }
 
 #[derive(Default)]
@@ -58,14 +60,30 @@ impl Delays {
         let stopwatch = &self.stopwatches.lock()[delay as usize];
         stopwatch.total + stopwatch.running_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
+
+    /// Completes once the attempt no longer waits to leave.
+    pub(crate) async fn departed(&self) {
+        loop {
+            let departed = self.on_departure.notified();
+            if !self.is_waiting_for(Delay::Departure) {
+                return;
+            }
+            departed.await;
+        }
+    }
 }
 
 impl Drop for Delayed {
     fn drop(&mut self) {
-        let stopwatch = &mut self.delays.stopwatches.lock()[self.delay as usize];
-        stopwatch.guards -= 1;
-        if let Some(since) = stopwatch.running_since.take_if(|_| stopwatch.guards == 0) {
-            stopwatch.total += since.elapsed();
+        {
+            let stopwatch = &mut self.delays.stopwatches.lock()[self.delay as usize];
+            stopwatch.guards -= 1;
+            if let Some(since) = stopwatch.running_since.take_if(|_| stopwatch.guards == 0) {
+                stopwatch.total += since.elapsed();
+            }
+        }
+        if let Delay::Departure = self.delay {
+            self.delays.on_departure.notify_waiters();
         }
     }
 }

@@ -10,7 +10,7 @@ use std::hash::Hash;
 use super::clock::Time;
 
 /// Only callers in trouble have entries, and far fewer than this are in trouble at once. A full
-/// table takes under 100 kB, and a few microseconds to search.
+/// table takes a few microseconds to search.
 const CAPACITY: usize = 1024;
 
 /// It takes no memory until something is inserted.
@@ -26,6 +26,33 @@ struct Entry<V> {
 }
 
 impl<K: Copy + Eq + Hash, V> Expiring<K, V> {
+    pub(crate) fn get(&mut self, key: K, now: Time) -> Option<&mut V> {
+        if self.entries.get(&key)?.expires <= now {
+            self.entries.remove(&key);
+        }
+        self.entries.get_mut(&key).map(|entry| &mut entry.value)
+    }
+
+    pub(crate) fn remove(&mut self, key: K) -> Option<V> {
+        // Most tables are empty, and this spares their callers the hash.
+        if self.entries.is_empty() {
+            return None;
+        }
+        self.entries.remove(&key).map(|entry| entry.value)
+    }
+
+    /// Makes an entry last at least until `expires`.
+    pub(crate) fn keep_until(&mut self, key: K, expires: Time) {
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.expires = entry.expires.max(expires);
+        }
+    }
+
+    /// Every entry, including any that has expired and is yet to be cleared out.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (K, &mut V)> {
+        self.entries.iter_mut().map(|(&key, entry)| (key, &mut entry.value))
+    }
+
     /// The value under `key`. If there is none, it is made, and lasts until `expires`.
     pub(crate) fn get_or_insert(
         &mut self,

@@ -4,6 +4,7 @@ pub(crate) mod backlog;
 pub(crate) mod clock;
 pub(crate) mod delay;
 pub(crate) mod expiring;
+pub(crate) mod last_two;
 pub(crate) mod setting;
 pub(crate) mod store;
 pub(crate) mod telemetry;

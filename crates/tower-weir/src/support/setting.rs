@@ -225,11 +225,14 @@ pub(crate) struct ByModel<T>(pub(crate) BTreeMap<String, T>);
 impl<T> ByModel<T> {
     /// The exact name wins, and then the longest pattern.
     pub(crate) fn get(&self, model: Option<&str>) -> Option<&T> {
-        let model = model?;
-        self.0.get(model).or_else(|| {
-            let patterns = self.0.iter().filter(|(name, _)| names(name, model));
-            patterns.max_by_key(|(name, _)| name.len()).map(|(_, value)| value)
-        })
+        self.0.get(self.name_for(model?)?)
+    }
+
+    /// The name or the pattern whose value [`Self::get`] gives.
+    pub(crate) fn name_for(&self, model: &str) -> Option<&str> {
+        let exact = self.0.get_key_value(model).map(|(name, _)| name);
+        let patterns = self.0.keys().filter(|name| names(name, model));
+        exact.or_else(|| patterns.max_by_key(|name| name.len())).map(String::as_str)
     }
 }
 

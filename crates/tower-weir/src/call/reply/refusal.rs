@@ -73,6 +73,8 @@ pub enum RefusalKind {
     LayerFailed,
     /// 503: a target's [closure](crate::Target::api_key_from) gave no key.
     CredentialUnavailable,
+    /// 401: the provider keeps rejecting this credential, so only a few calls with it are sent.
+    CredentialRejected,
 }
 
 impl RefusalKind {
@@ -90,6 +92,7 @@ impl RefusalKind {
             Self::SharedCallFailed => "shared_call_failed",
             Self::CircuitOpen => "circuit_open",
             Self::StoreUnavailable => "store_unavailable",
+            Self::CredentialRejected => "credential_rejected",
             Self::CredentialUnavailable => "credential_unavailable",
             Self::Timeout => "timeout",
             Self::Deadline => "deadline",
@@ -99,6 +102,7 @@ impl RefusalKind {
     fn status(self) -> StatusCode {
         match self {
             Self::UnreadableRequest => StatusCode::BAD_REQUEST,
+            Self::CredentialRejected => StatusCode::UNAUTHORIZED,
             Self::Denied => StatusCode::FORBIDDEN,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::QueueFull | Self::RateLimited | Self::BudgetExceeded | Self::Unpriced => {
@@ -118,7 +122,9 @@ impl RefusalKind {
     fn own_grpc_status(self) -> Option<u16> {
         const PERMISSION_DENIED: u16 = 7;
         const INTERNAL: u16 = 13;
+        const UNAUTHENTICATED: u16 = 16;
         match self {
+            Self::CredentialRejected => Some(UNAUTHENTICATED),
             Self::Denied => Some(PERMISSION_DENIED),
             Self::LayerFailed => Some(INTERNAL),
             _ => None,

@@ -12,23 +12,30 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::machine::{Health, Machine, NotUntil, Ticket};
+use super::machine::{Evidence, Health, Machine, NotUntil, Ticket};
 use super::settings::{CircuitState, Settings};
-use crate::call::{Refusal, RefusalKind, SendWatch};
+use crate::call::{CallState, CallerId, Refusal, RefusalKind, SendWatch};
 use crate::endpoint::{EntryName, Idle};
 use crate::support::clock::{Clock, Time};
+use crate::support::expiring::Expiring;
 use crate::support::telemetry::snapshot;
 use crate::wait::{Denial, GaveUp, ON_CHANGE, QueueGroup, Resource, Turn, WaitQueue};
 
 /// The most that a refusal tells its caller to wait while probes are out, as one may end at once.
 const SOON: Duration = Duration::from_secs(1);
 
+/// How long past its opening a caller's own circuit is kept if that caller stays away.
+const KEEP_STOPPED: Duration = Duration::from_secs(600);
+
 pub(super) struct Circuit {
     name: EntryName,
     settings: Arc<Settings>,
     clock: Clock,
     machine: Mutex<Machine>,
+    /// The callers that have been stopped by themselves, each with a circuit of its own.
+    stopped: Mutex<Expiring<CallerId, Arc<Self>>>,
     queue: WaitQueue<(), Permit>,
+    queues: Arc<QueueGroup>,
     /// How often it has opened. A permit from before the last time is recalled.
     openings: AtomicU64,
     on_open: Notify,
@@ -55,10 +62,43 @@ impl Circuit {
             settings,
             clock: queues.clock,
             machine: Mutex::new(Machine::new()),
-            queue: WaitQueue::new(queues),
+            stopped: Mutex::default(),
+            queue: WaitQueue::new(queues.clone()),
+            queues,
             openings: AtomicU64::new(0),
             on_open: Notify::new(),
         }
+    }
+
+    /// The circuit that this caller's calls pass: its own if it has been stopped, or else this one.
+    pub(super) fn for_caller(self: &Arc<Self>, caller: CallerId) -> Arc<Self> {
+        let now = self.clock.now();
+        self.own_circuit(caller, now).unwrap_or_else(|| {
+            self.machine.lock().note_call(caller, now);
+            self.clone()
+        })
+    }
+
+    fn own_circuit(&self, caller: CallerId, now: Time) -> Option<Arc<Self>> {
+        let mut stopped = self.stopped.lock();
+        let own = stopped.get(caller, now)?.clone();
+        if own.machine.lock().state() == CircuitState::Closed {
+            stopped.remove(caller);
+            return None;
+        }
+        Some(own)
+    }
+
+    /// Gives `caller` a circuit of its own, and opens that.
+    fn stop(&self, caller: CallerId) {
+        let shown: Box<str> = format!("one caller of {}", self.name.shown).into();
+        let settings = Arc::new(Settings { on_change: None, ..Settings::clone(&self.settings) });
+        let name = EntryName { key: shown.clone(), shown };
+        let own = Arc::new(Self::new(name, settings, self.queues.clone()));
+        own.update(|machine, now| machine.open(&self.settings, None, now));
+        let now = self.clock.now();
+        let expires = now + self.settings.open_for.get() + KEEP_STOPPED;
+        self.stopped.lock().get_or_insert(caller, expires, now, || own);
     }
 
     /// A permit for a call that does not wait.
@@ -83,7 +123,7 @@ impl Circuit {
     fn admit(self: &Arc<Self>) -> Result<Permit, NotUntil> {
         let openings = self.openings.load(SeqCst);
         let ticket = self.update(|machine, now| machine.admit(&self.settings, now))?;
-        Ok(Permit { circuit: self.clone(), ticket, openings, health: Health::Unknown })
+        Ok(Permit { circuit: self.clone(), ticket, openings, evidence: Health::Unknown.into() })
     }
 
     pub(super) fn open_refusal(&self) -> Refusal {
@@ -185,7 +225,7 @@ pub(super) struct Permit {
     circuit: Arc<Circuit>,
     ticket: Ticket,
     openings: u64,
-    health: Health,
+    evidence: Evidence,
 }
 
 impl Permit {
@@ -193,8 +233,19 @@ impl Permit {
         self.ticket.probe.is_some()
     }
 
-    pub(super) fn settle(mut self, health: Health) {
-        self.health = health;
+    /// `call` is the state of the call whose attempt this was.
+    pub(super) fn settle(mut self, health: Health, caller: CallerId, call: &CallState) {
+        let circuit = Arc::as_ptr(&self.circuit).addr();
+        let is_counted = call.has_failed_at(circuit);
+        let has_failed = matches!(health, Health::Bad | Health::Unsure);
+        if has_failed && !is_counted {
+            call.note_failed_at(circuit);
+        }
+        // These are calls that were already under way when their caller was stopped.
+        if has_failed && self.circuit.own_circuit(caller, self.circuit.clock.now()).is_some() {
+            return;
+        }
+        self.evidence = Evidence { health, caller: Some(caller), is_counted };
     }
 
     /// Runs `attempt`, unless the circuit opens before it is sent.
@@ -221,9 +272,13 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let Self { circuit, ticket, health, .. } = &*self;
-        circuit.update(|machine, now| machine.record(&circuit.settings, *ticket, *health, now));
-        if ticket.probe.is_some() && *health == Health::Unknown {
+        let Self { circuit, ticket, evidence, .. } = &*self;
+        let record =
+            |machine: &mut Machine, now| machine.record(&circuit.settings, *ticket, *evidence, now);
+        if let Some(caller) = circuit.update(record) {
+            circuit.stop(caller);
+        }
+        if ticket.probe.is_some() {
             circuit.queue.wake();
         }
     }

@@ -27,16 +27,34 @@ impl History {
     pub(super) fn add(&mut self, is_failure: bool, window: Duration, now: Time) {
         self.advance(window, now);
         let failures = u64::from(is_failure);
-        match self.buckets.back_mut().filter(|last| now < last.start + window / BUCKETS) {
+        // All histories have the same buckets, so that one can be taken out of another.
+        let past_start = now.as_nanos() % (window / BUCKETS).as_nanos().max(1);
+        let start = now.saturating_sub(Duration::from_nanos(past_start as u64));
+        match self.buckets.back_mut().filter(|last| start <= last.start) {
             Some(last) => {
                 last.calls += 1;
                 last.failures += failures;
             }
-            None => self.buckets.push_back(Bucket { start: now, calls: 1, failures }),
+            None => self.buckets.push_back(Bucket { start, calls: 1, failures }),
         }
         self.calls += 1;
         self.failures += failures;
         self.streak = if is_failure { (self.streak + 1).min(self.failures) } else { 0 };
+    }
+
+    /// Takes out calls that were added both here and to `part`.
+    pub(super) fn remove(&mut self, part: &Self) {
+        for theirs in &part.buckets {
+            if let Some(own) = self.buckets.iter_mut().find(|own| own.start == theirs.start) {
+                let failures = theirs.failures.min(own.failures);
+                let calls = theirs.calls.min(own.calls - own.failures + failures);
+                own.calls -= calls;
+                own.failures -= failures;
+                self.calls -= calls;
+                self.failures -= failures;
+            }
+        }
+        self.streak = 0;
     }
 
     pub(super) fn advance(&mut self, window: Duration, now: Time) {

@@ -12,10 +12,10 @@ use super::gate::MemberCircuits;
 use super::machine::Health;
 use super::settings::{CircuitState, Settings, WhenOpen};
 use crate::call::{
-    Call, Candidates, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch, WithGroups,
-    impl_layer,
+    Call, CallerId, Candidates, ChainSettings, InnerError, Middleware, Next, Reply, SendWatch,
+    WithGroups, impl_layer,
 };
-use crate::provider::{Owner, Verdict};
+use crate::provider::{Fault, Owner, Verdict};
 use crate::support::setting::{Count, Hook, Share, Span, Window, setters};
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
@@ -23,7 +23,8 @@ use crate::wait::{self, WaitRules};
 /// Stops calling a host and model that fail, and tries them again after a while.
 ///
 /// A call is judged when its body ends. 5xx, timeouts, transport errors and broken streams are
-/// failures. 429 and the other 4xx count neither way.
+/// failures. 429 and the other 4xx count neither way. A call counts once, however often it is
+/// retried. While other callers succeed, one caller's failures stop only that caller.
 ///
 /// It belongs inside the retries and outside the limiter. Then an open circuit spends no quota,
 /// and calls that are queued when it opens are not sent.
@@ -120,8 +121,9 @@ impl Middleware for CircuitBreakerLayer {
         if let Some(group) = &call.group {
             return Box::pin(self.call_group(group.candidates.clone(), waits, call, next)).await;
         }
-        let circuit = self.circuits.circuit_of(call);
+        let (shared, caller) = (self.circuits.circuit_of(call), call.caller());
         loop {
+            let circuit = shared.for_caller(caller);
             let permit = if waits {
                 // The probes should be the calls that have the most attempts left.
                 let rules = WaitRules { handicap: call.state.attempts(), ..WaitRules::default() };
@@ -135,7 +137,7 @@ impl Middleware for CircuitBreakerLayer {
             };
             let send = SendWatch::start(&call.state);
             match permit.unless_recalled(next.call(call), &send).await {
-                Some(result) => return judge(result, permit, call),
+                Some(result) => return judge(result, permit, caller, call),
                 None if call.is_spent => {
                     return Ok(Reply::refuse(circuit.open_refusal(), call.is_grpc()));
                 }
@@ -164,6 +166,8 @@ impl CircuitBreakerLayer {
     ) -> Result<Reply, E> {
         let list = candidates.list.iter();
         let circuits = list.map(|it| self.circuits.member_circuit(&it.member, &it.request));
+        let caller = call.caller();
+        let circuits = circuits.map(|circuit| circuit.for_caller(caller));
         let gate = MemberCircuits::new(circuits.collect(), waits);
         call.group.iter_mut().for_each(|group| group.gates.push(gate.clone()));
         let result = next.call(call).await;
@@ -171,7 +175,7 @@ impl CircuitBreakerLayer {
 
         let Some(permit) = gate.take_permit() else { return result };
         let probed = candidates.last().filter(|_| permit.is_probe());
-        let mut result = judge(result, permit, call);
+        let mut result = judge(result, permit, caller, call);
         // The group's other calls wait in the limiter's queue, and not in this circuit's.
         if let (Some(index), Ok(reply)) = (probed, &mut result) {
             reply.on_end(move |_| candidates.list[index].member.state.wake_watchers());
@@ -181,20 +185,36 @@ impl CircuitBreakerLayer {
 }
 
 /// Has the circuit record how the attempt ends.
-fn judge<E>(mut result: Result<Reply, E>, permit: Permit, call: &Call) -> Result<Reply, E> {
+fn judge<E>(
+    mut result: Result<Reply, E>,
+    permit: Permit,
+    caller: CallerId,
+    call: &Call,
+) -> Result<Reply, E> {
     match &mut result {
-        Err(_) if call.error_fault.owner == Owner::Endpoint => permit.settle(Health::Bad),
-        Err(_) => {}
+        Err(_) => permit.settle(health_after(call.error_fault), caller, &call.state),
         Ok(reply) if reply.refusal().is_some() && !reply.is_timeout() => {}
-        Ok(reply) => reply.on_end(|ending| match ending.verdict {
-            Verdict::Success => permit.settle(Health::Good),
-            Verdict::Failed if ending.judgement().owner() == Some(Owner::Endpoint) => {
-                permit.settle(Health::Bad);
-            }
-            _ => {}
-        }),
+        Ok(reply) => {
+            let state = call.state.clone();
+            reply.on_end(move |ending| match (ending.verdict, ending.fault) {
+                (Verdict::Success, _) => permit.settle(Health::Good, caller, &state),
+                (Verdict::Failed, Some(fault)) => {
+                    permit.settle(health_after(fault), caller, &state)
+                }
+                _ => {}
+            });
+        }
     }
     result
+}
+
+/// What a failure says about the provider.
+fn health_after(fault: Fault) -> Health {
+    match fault.owner {
+        Owner::Endpoint if fault.is_sure => Health::Bad,
+        Owner::Endpoint => Health::Unsure,
+        Owner::Call | Owner::Credential | Owner::Us => Health::Unknown,
+    }
 }
 
 impl Default for CircuitBreakerLayer {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::callers::Callers;
 use super::history::History;
 use super::settings::{CircuitState, Settings, WhenOpen};
+use crate::call::CallerId;
 use crate::support::clock::Time;
 use crate::wait;
 
@@ -14,6 +16,8 @@ pub(super) struct Machine {
     /// Rises with each change of state, so that an outcome from before one can be ignored.
     epoch: u64,
     next_probe: u64,
+    callers: Callers,
+    opened_by: Option<CallerId>,
     last_used: Time,
 }
 
@@ -44,7 +48,24 @@ pub(super) struct Ticket {
 pub(super) enum Health {
     Good,
     Bad,
+    /// It failed in a way that the call itself may have caused.
+    Unsure,
     Unknown,
+}
+
+/// How an attempt has ended, and whose it was.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence {
+    pub(super) health: Health,
+    pub(super) caller: Option<CallerId>,
+    /// An earlier attempt of the same call has been counted, and a call counts only once.
+    pub(super) is_counted: bool,
+}
+
+impl From<Health> for Evidence {
+    fn from(health: Health) -> Self {
+        Self { health, caller: None, is_counted: false }
+    }
 }
 
 impl Machine {
@@ -53,6 +74,8 @@ impl Machine {
             state: State::Closed(History::default()),
             epoch: 0,
             next_probe: 0,
+            callers: Callers::default(),
+            opened_by: None,
             last_used: Time::ZERO,
         }
     }
@@ -105,31 +128,101 @@ impl Machine {
         Ok(ticket)
     }
 
+    /// Notes that `caller` wants to make a call, whether or not it may.
+    pub(super) fn note_call(&mut self, caller: CallerId, now: Time) {
+        self.callers.note_call(caller, now);
+    }
+
+    /// Records how a call has ended. Returns a caller that should be stopped by itself.
     pub(super) fn record(
         &mut self,
         settings: &Settings,
         ticket: Ticket,
-        health: Health,
+        evidence: Evidence,
         now: Time,
-    ) {
+    ) -> Option<CallerId> {
         if ticket.epoch != self.epoch {
-            return;
+            return None;
         }
-        let open = State::Open { until: now + settings.open_for.get() };
+        let Evidence { health, caller, .. } = evidence;
+        let health = match (health, caller) {
+            (Health::Unsure, Some(caller)) if self.callers.confirms(caller) => Health::Bad,
+            (Health::Unsure, _) => Health::Unknown,
+            _ => health,
+        };
         match (&mut self.state, health) {
             (State::HalfOpen { .. }, Health::Good) => self.enter(State::Closed(History::default())),
-            (State::HalfOpen { .. }, Health::Bad) => self.enter(open),
-            (State::HalfOpen { probes }, Health::Unknown) => {
+            (State::HalfOpen { probes }, _) => {
                 probes.retain(|probe| Some(probe.number) != ticket.probe);
-            }
-            (State::Closed(history), Health::Good | Health::Bad) => {
-                history.add(health == Health::Bad, settings.window.0, now);
-                if trips(history, settings) {
-                    self.enter(open);
+                if health == Health::Bad {
+                    return self.fail_probe(settings, caller, now);
                 }
             }
-            (State::Closed(_), Health::Unknown) | (State::Open { .. }, _) => {}
+            (State::Closed(_), Health::Good | Health::Bad) => {
+                return self.count(settings, Evidence { health, ..evidence }, now);
+            }
+            _ => {}
         }
+        None
+    }
+
+    /// The caller that opened the circuit must not keep it open for others, by failing each probe.
+    fn fail_probe(
+        &mut self,
+        settings: &Settings,
+        by: Option<CallerId>,
+        now: Time,
+    ) -> Option<CallerId> {
+        let lately = settings.window.0.max(settings.open_for.get());
+        let has_others =
+            |&caller: &CallerId| self.callers.has_unharmed_besides(caller, lately, now);
+        let stopped = by.filter(|_| by == self.opened_by).filter(has_others);
+        if let Some(caller) = by {
+            self.callers.note_failure(caller);
+        }
+        if stopped.is_none() {
+            self.open(settings, by, now);
+        }
+        stopped
+    }
+
+    /// Adds a success or a failure to the history of a closed circuit.
+    fn count(&mut self, settings: &Settings, evidence: Evidence, now: Time) -> Option<CallerId> {
+        let State::Closed(history) = &mut self.state else { return None };
+        let (window, is_failure) = (settings.window.0, evidence.health == Health::Bad);
+        if evidence.is_counted {
+            if !is_failure {
+                history.streak = 0;
+            } else if let Some(caller) = evidence.caller {
+                self.callers.note_failure(caller);
+            }
+            return None;
+        }
+        history.add(is_failure, window, now);
+        match evidence.caller {
+            Some(caller) if is_failure => self.callers.add_failure(caller, window, now),
+            Some(caller) => self.callers.add_success(caller, window, now),
+            None => {}
+        }
+        if !trips(history, settings) {
+            return None;
+        }
+        let most_failing = self.callers.most_failing(history, window, now);
+        let has_others =
+            |&caller: &CallerId| self.callers.has_unharmed_besides(caller, window, now);
+        let Some(caller) = most_failing.filter(has_others) else {
+            self.open(settings, most_failing, now);
+            return None;
+        };
+        history.remove(&self.callers.take_history(caller, settings.min_calls.0, now)?);
+        Some(caller)
+    }
+
+    /// `by` is the caller whose failures are the reason, if they are one caller's.
+    pub(super) fn open(&mut self, settings: &Settings, by: Option<CallerId>, now: Time) {
+        self.opened_by = by;
+        self.callers.clear_histories();
+        self.enter(State::Open { until: now + settings.open_for.get() });
     }
 
     /// The calls in the window, which are counted only while the circuit is closed.
@@ -171,7 +264,7 @@ mod tests {
 
     fn call(machine: &mut Machine, settings: &Settings, health: Health, now: Time) {
         let ticket = machine.admit(settings, now).unwrap();
-        machine.record(settings, ticket, health, now);
+        machine.record(settings, ticket, health.into(), now);
     }
 
     fn touchy() -> Settings {
@@ -184,7 +277,7 @@ mod tests {
         let slow = machine.admit(&settings, secs(0)).unwrap();
         call(&mut machine, &settings, Health::Bad, secs(0));
         machine.admit(&settings, secs(30)).unwrap();
-        machine.record(&settings, slow, Health::Good, secs(31));
+        machine.record(&settings, slow, Health::Good.into(), secs(31));
         assert_eq!(machine.state(), CircuitState::HalfOpen);
     }
 
@@ -193,7 +286,7 @@ mod tests {
         let (settings, mut machine) = (touchy(), Machine::new());
         call(&mut machine, &settings, Health::Bad, secs(0));
         let [first, ..] = [(); 3].map(|()| machine.admit(&settings, secs(30)).unwrap());
-        machine.record(&settings, first, Health::Unknown, secs(30));
+        machine.record(&settings, first, Health::Unknown.into(), secs(30));
         assert_eq!([(); 2].map(|()| machine.admit(&settings, secs(30)).is_ok()), [true, false]);
     }
 

@@ -53,6 +53,13 @@ impl Common {
         }
     }
 
+    /// For a lane that has no limits but those that it learns, and is in no fleet. Its calls wait
+    /// within the same bounds as all others.
+    pub(super) fn without_limits(&self) -> Self {
+        let settings = Settings { charge: self.settings.charge, ..Settings::default() };
+        Self { queues: self.queues.clone(), clock: self.clock, ..Self::new(settings) }
+    }
+
     /// What a queue is told of a call that cannot go yet.
     pub(super) fn denial(&self, not_until: NotUntil) -> Denial<Cause> {
         match (not_until.cause, &self.fleet) {

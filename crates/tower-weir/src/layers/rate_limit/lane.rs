@@ -10,13 +10,13 @@ use super::common::Common;
 use super::line::{Line, Place};
 use super::refusal::refusal_for;
 use crate::admission::{
-    Blocked, Booking, CallEnding, Cause, DEFAULT_PREFIXES, Demand, LaneState, Limits, MAX_TRANSIT,
-    NotUntil, Observation, Offer, PromptCache, Scarce, Scarcity,
+    Blocked, Booking, CallEnding, Cause, Credentials, DEFAULT_PREFIXES, Demand, LaneState, Limits,
+    MAX_TRANSIT, NotUntil, Observation, Offer, PromptCache, Scarce, Scarcity,
 };
 use crate::call::{MemberState, Refusal, RefusalKind};
 use crate::endpoint::{EntryName, GLOBAL, Idle};
 use crate::fleet::{Claim, FleetLane, Receipt, SyncTask};
-use crate::provider::{Host, Summary};
+use crate::provider::{Host, Summary, Verdict};
 use crate::support::clock::Time;
 use crate::support::telemetry;
 use crate::wait::{Account, Charged, Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
@@ -29,6 +29,9 @@ pub(super) struct Lane {
     /// A call of this lane has succeeded, so its name is not an invented one.
     pub(super) is_proven: AtomicBool,
     pub(super) queue: WaitQueue<Demand, Permit>,
+    pub(super) host: &'static Host,
+    /// It is never locked together with `state`.
+    pub(super) credentials: Mutex<Credentials<Arc<Self>>>,
     state: Mutex<State>,
     /// The version of its member's settings that it has taken on.
     member_version: AtomicU64,
@@ -43,6 +46,8 @@ pub(super) struct State {
     prompts: PromptCache,
     /// What its member has of its own, if it is a member's lane.
     member_limits: Option<Box<Limits>>,
+    /// Every call so far was turned away as the caller's error, as those to an unknown model are.
+    has_only_rejections: bool,
     last_used: Time,
 }
 
@@ -69,6 +74,8 @@ impl Lane {
             name,
             model: model.map(Box::from),
             is_proven: false.into(),
+            host,
+            credentials: Mutex::default(),
             queue: WaitQueue::new(queues.clone()),
             sync: fleet.as_ref().map(|fleet| fleet.task().clone()),
             state: Mutex::new(State {
@@ -77,6 +84,7 @@ impl Lane {
                 groups: Line::new(),
                 prompts: PromptCache::new(settings.max_prefixes.unwrap_or(DEFAULT_PREFIXES)),
                 member_limits,
+                has_only_rejections: true,
                 last_used: clock.now(),
             }),
             member_version,
@@ -322,7 +330,10 @@ impl Resource for Lane {
 impl Idle for Lane {
     fn idle_since(&self, now: Time) -> Option<Time> {
         let state = self.state.lock();
-        (!state.admission.is_needed(now)).then_some(state.last_used)
+        // A model that has never answered may be an invented one. What was spent on it must not
+        // keep its lane for a day, or a few thousand such names would fill the table.
+        let is_doubtful = state.has_only_rejections && self.common.settings.key.is_none();
+        (is_doubtful || !state.admission.is_needed(now)).then_some(state.last_used)
     }
 }
 
@@ -367,6 +378,11 @@ impl Permit {
         booked_at.is_some_and(|at| self.lane.common.clock.now() > at + MAX_TRANSIT)
     }
 
+    /// `None` once it is settled.
+    pub(super) fn booking(&self) -> Option<&Booking> {
+        self.booked.as_deref().map(|booked| &booked.booking)
+    }
+
     /// Tells the lane what a response has shown, or how the call has ended, or both at once.
     pub(super) fn report(&mut self, seen: Option<&Observation>, ending: Option<CallEnding<'_>>) {
         let settled = self.booked.take_if(|_| ending.is_some());
@@ -386,6 +402,10 @@ impl Permit {
                 let took = now.saturating_sub(booking.estimate.at);
                 charged.correct(scarcity.real_costs(&booking.estimate, spent, took));
             }
+            state.has_only_rejections &= match ending {
+                CallEnding::Answered(ending) => ending.verdict == Verdict::CallerError,
+                other => matches!(other, CallEnding::Unsent),
+            };
             if let (Some(fleet), Some(receipt)) = (&mut state.fleet, receipt) {
                 fleet.settle(booking, receipt, spent, now);
             }

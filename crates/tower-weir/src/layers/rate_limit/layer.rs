@@ -9,6 +9,7 @@ use http::request::Parts;
 use tokio::time::Instant;
 
 use super::common::MAX_CLOSED;
+use super::exceptions::Sender;
 use super::group::MemberPermit;
 use super::limiter::Limiter;
 use super::reservation::Reservation;
@@ -35,7 +36,8 @@ use crate::wait::{self, WaitRules};
 /// how long answers really are, and so can use nearly all of a quota.
 ///
 /// What you do not set is learned from the provider's quota headers, or else from its 429s. A
-/// limit that you set is a ceiling. A 429 pauses the whole lane, but is not retried here.
+/// limit that you set is a ceiling. A 429 pauses the lane, but is not retried here. A pause or a
+/// limit that is one credential's alone holds back only the calls with that credential.
 ///
 /// It belongs inside all other layers but the timeout, so that it counts what really leaves.
 ///
@@ -249,11 +251,16 @@ impl Middleware for RateLimitLayer {
 
         let lane = self.limiter.lane_of(call);
         let demand = Demand { request: call.summary().clone(), attempts: call.state.attempts() };
-        let reservation = match wait::acquire(&lane, call, demand, rules).await {
-            Ok(permit) => Reservation::new(permit, call),
+        let mut sender = self.sender_of(call);
+        let admitted = match &mut sender {
+            Some(sender) => sender.admit(&lane, call, demand, rules).await,
+            None => wait::acquire(&lane, call, demand, rules).await,
+        };
+        let mut reservation = match admitted {
+            Ok(permit) => Reservation::new(permit, call).sent_by(sender),
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
-        let mut reply = next.call(call).await?;
+        let mut reply = reservation.send(call, next).await?;
         reservation.follow(&mut reply);
         Ok(reply)
     }
@@ -274,6 +281,14 @@ impl Middleware for RateLimitLayer {
 }
 
 impl RateLimitLayer {
+    /// `None` for an inbound limiter, whose callers' credentials are not a provider's.
+    fn sender_of(&self, call: &Call) -> Option<Sender> {
+        let settings = &self.limiter.common.settings;
+        let is_members_own = call.member().is_some_and(|it| it.destination.api_key.is_some());
+        let is_by_credential = settings.per_credential && settings.key.is_none();
+        (!settings.is_inbound).then(|| Sender::of(call, !is_members_own && !is_by_credential))
+    }
+
     /// Waits until some member has room, and then has the request rewritten for that one.
     async fn call_group<E: InnerError>(
         &self,
@@ -297,8 +312,8 @@ impl RateLimitLayer {
             Ok(bound) => bound,
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
-        let reservation = Reservation::new(permit, &attempt);
-        let mut result = next.call(&mut attempt).await;
+        let mut reservation = Reservation::new(permit, &attempt).sent_by(self.sender_of(&attempt));
+        let mut result = reservation.send(&mut attempt, next).await;
         call.error_fault = attempt.error_fault;
         watch.follow(&mut result);
         let mut reply = result?;

@@ -21,6 +21,10 @@ pub(super) struct Limiter {
     lanes: Keyed<Lane>,
     /// The lanes of routes' members stand apart, so that invented models cannot crowd them out.
     members: Keyed<Lane>,
+    /// So do those of the models that the settings name in full, and of pools.
+    configured: Keyed<Lane>,
+    /// For each pattern in the settings, the lane that its models share once `lanes` is full.
+    overflows: Keyed<Lane>,
     pub(super) groups: GroupQueues,
     /// The name of the pool that a model is in.
     pools: ByModel<Option<String>>,
@@ -46,6 +50,8 @@ impl Limiter {
             common: Arc::new(Common::new(settings)),
             lanes: Keyed::new(max_lanes),
             members: Keyed::new(max_lanes),
+            configured: Keyed::new(max_lanes),
+            overflows: Keyed::new(DEFAULT_KEYS),
             groups: GroupQueues::default(),
             pools,
             publisher: Publisher::default(),
@@ -110,8 +116,31 @@ impl Limiter {
             let (host, model) = if name == OVERFLOW { ("", None) } else { (host, model) };
             Lane::new(key.entry_name(name), model, member, Host::of(host), self.common.clone())
         };
-        let table = if member.is_some() { &self.members } else { &self.lanes };
-        table.get(key.name(), || self.common.clock.now(), make)
+        let is_named = |model| self.pools.0.contains_key(model) || self.is_pool(model);
+        let table = match member {
+            Some(_) => &self.members,
+            None if model.is_some_and(is_named) => &self.configured,
+            None => &self.lanes,
+        };
+        let lane = table.get(key.name(), || self.common.clock.now(), make);
+        if *lane.name.shown != *OVERFLOW || member.is_some() {
+            return lane;
+        }
+        // A model that has limits of its own keeps to them even now.
+        let Some(entry) =
+            model.and_then(|it| self.pools.name_for(it).or(self.is_pool(it).then_some(it)))
+        else {
+            return lane;
+        };
+        let key = Key::named(format!("{OVERFLOW} {entry}"));
+        let make = |name: &str| {
+            Lane::new(key.entry_name(name), model, None, Host::of(""), self.common.clone())
+        };
+        self.overflows.get(key.name(), || self.common.clock.now(), make)
+    }
+
+    fn is_pool(&self, name: &str) -> bool {
+        self.pools.0.values().any(|pool| pool.as_deref() == Some(name))
     }
 
     /// Changes the limits of every lane.
@@ -143,7 +172,10 @@ impl Limiter {
 
     fn all_lanes(&self) -> impl Iterator<Item = Arc<Lane>> {
         let now = self.common.clock.now();
-        self.lanes.all(now).into_iter().chain(self.members.all(now))
+        let mut lanes =
+            [&self.lanes, &self.configured, &self.overflows].map(|it| it.all(now)).concat();
+        lanes.sort_by(|one, other| one.name.shown.cmp(&other.name.shown));
+        lanes.into_iter().chain(self.members.all(now))
     }
 
     /// Each lane, each group that has calls waiting, and then the global limits.

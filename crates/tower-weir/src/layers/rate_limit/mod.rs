@@ -8,6 +8,7 @@
 //! A call for a `group` may use any of several lanes, and waits in the group's queue.
 
 mod common;
+mod exceptions;
 mod group;
 mod groups;
 mod lane;

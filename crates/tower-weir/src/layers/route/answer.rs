@@ -55,6 +55,10 @@ impl<E> Answer<'_, E> {
             Verdict::Success | Verdict::Cancelled => return None,
             _ if reply.has_content() => return None,
             _ if reply.refusal() == Some(RefusalKind::CredentialUnavailable) => Setback::BadKey,
+            // A caller whose own key is no good must not be served with another target's.
+            _ if reply.refusal() == Some(RefusalKind::CredentialRejected) => {
+                return self.has_own_key(call).then_some(Setback::BadKey);
+            }
             Verdict::Refused => Setback::Refused,
             _ if reply.refusal().is_some() => Setback::Silent,
             Verdict::QuotaExhausted => Setback::Exhausted,

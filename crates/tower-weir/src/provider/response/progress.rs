@@ -25,6 +25,10 @@ use crate::provider::usage::Usage;
 /// An event with this word may report a failure beside its text, so it is never left unparsed.
 static ERROR: SearchKey = SearchKey::new(r#""error""#);
 
+/// No real call uses more than this. Its estimate and its cap are no guide, since a provider's own
+/// tools can take it past either a thousandfold.
+const MOST_TOKENS: u64 = 10_000_000;
+
 pub(super) struct Progress {
     pub(super) format: Format,
     /// The request's input, as in its [`Summary`].
@@ -122,6 +126,17 @@ impl Progress {
     pub(super) fn usage(&self, is_final: bool) -> Usage {
         let estimate = Estimate { sent: self.input, passed: text::tokens(self.generated) };
         self.billing.usage_of_all_passes(self.counts.usage(estimate, is_final))
+    }
+
+    /// Forgets what was reported if it cannot be true, so that the estimate stands in for it.
+    pub(super) fn drop_absurd_usage(&mut self) {
+        let usage = self.usage(true);
+        let tokens = usage.input_tokens().saturating_add(usage.output_tokens());
+        if tokens > MOST_TOKENS.max(self.input.saturating_mul(2)) {
+            tracing::warn!(tokens, "the reported usage cannot be true, so an estimate is charged");
+            self.counts = Counts::default();
+            self.billing = Billing::default();
+        }
     }
 
     /// What the events have said of the cost besides the counts, if they have said anything.

@@ -193,6 +193,7 @@ impl Reader {
         let is_worth_keeping = self.progress.content.has_output && !self.progress.is_declined;
         let is_complete =
             judgement.verdict == Verdict::Success && is_whole && is_closed && is_worth_keeping;
+        self.progress.drop_absurd_usage();
         let usage = self.usage(judgement.verdict);
         let Judgement { verdict, advice, fault } =
             if usage.is_some() { judgement.charged() } else { judgement };
