@@ -37,6 +37,7 @@
 //! | [`InspectLayer`] | Tells the others how to read requests |
 //! | [`MeterLayer`] | Counts tokens and cost, and opens a span |
 //! | [`DeadlineLayer`] | Bounds the whole call |
+//! | [`TenantLayer`] | Names each call's tenant, and applies its plan |
 //! | [`CacheLayer`] | Serves an answer again |
 //! | [`SingleFlightLayer`] | Lets identical calls share one |
 //! | [`BatchLayer`] | Merges embedding calls |
@@ -96,14 +97,14 @@ mod stack;
 mod support;
 mod wait;
 
-pub use admission::{Alert, Algorithm, Limits, Quota};
+pub use admission::{Alert, Algorithm, Limits, Plan, Quota};
 pub use body::{Body, BodyError, BodyErrorKind};
 pub use call::{
     Deadline, Outcome, Priority, Refusal, RefusalKind, Report, RequestInfo, ResponseFuture, Scope,
     Source, Tenant, Weir,
 };
 pub use layers::batch::BatchLayer;
-pub use layers::budget::{BudgetLayer, BudgetSnapshot};
+pub use layers::budget::{BudgetLayer, BudgetSnapshot, Spending};
 pub use layers::cache::CacheLayer;
 pub use layers::circuit_breaker::{CircuitBreakerLayer, CircuitSnapshot, CircuitState, WhenOpen};
 pub use layers::deadline::DeadlineLayer;
@@ -117,7 +118,7 @@ pub use layers::single_flight::SingleFlightLayer;
 pub use layers::timeout::TimeoutLayer;
 pub use money::{Cost, Price, Prices};
 pub use provider::{Api, Charge, Tokens, Usage, Verdict};
-pub use stack::{Config, InnerService, Snapshot, WeirLayer};
+pub use stack::{Config, InnerService, Snapshot, TenantLayer, WeirLayer};
 pub use support::setting::{ConfigError, ConfigWarning};
 pub use support::store::{CacheStore, Identity, Lease};
 

@@ -96,6 +96,11 @@ impl Thresholds {
         self.0.is_empty()
     }
 
+    /// Lets each be reported again, since the limit or the count has been changed.
+    pub(crate) fn rearm(&mut self) {
+        self.0.iter_mut().for_each(|threshold| threshold.quiet_until = Time::ZERO);
+    }
+
     /// The thresholds that `rise` passes at the start of `span`. They keep quiet until its end.
     pub(crate) fn passed(&mut self, rise: Rise, span: Range<Time>) -> impl Iterator<Item = f64> {
         self.0.iter_mut().filter_map(move |Threshold { share, quiet_until }| {

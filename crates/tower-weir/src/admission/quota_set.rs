@@ -92,6 +92,8 @@ impl QuotaSet {
             Some(old) => new.continue_from(old, now),
             None => new.begin_with(self.in_flight.load(new.quota.unit).upfront as u64, now),
         }
+        // A state is large, and there may be a set for each of very many tenants.
+        self.quotas.reserve_exact(1);
         self.quotas.push_mut(new)
     }
 

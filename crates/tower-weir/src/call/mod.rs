@@ -58,5 +58,5 @@ pub(crate) use scoped::Scoped;
 pub(crate) use settings::{ChainSettings, KeyFn, Routing};
 pub(crate) use state::{CallEnd, CallState, Origin, SendWatch};
 pub use tenant::Tenant;
-pub(crate) use tenant::TenantId;
+pub(crate) use tenant::{NameFn, Naming, Standing, TenantId};
 pub(crate) use urgency::{SharedUrgency, Urgency};

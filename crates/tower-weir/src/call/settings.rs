@@ -92,6 +92,17 @@ impl ChainSettings {
         }
     }
 
+    /// Adds a way to name calls, which comes before all that were added before.
+    pub(crate) fn name_with(&mut self, naming: &Arc<Naming>) {
+        self.namings.insert(0, naming.clone());
+        // A batch layer above a foreign layer does not know the names, and must not mix tenants.
+        let naming = naming.clone();
+        self.keys.push(Hook(Arc::new(move |head: &Parts| {
+            let tenant = naming.tenant_of(head).ok().flatten();
+            tenant.map_or_else(String::new, |tenant| tenant.name().into())
+        })));
+    }
+
     /// True if the user wants tenants to share answers.
     pub(super) fn shares_answers(&self) -> bool {
         !self.namings.is_empty() && self.namings.iter().all(|naming| naming.shares_answers)

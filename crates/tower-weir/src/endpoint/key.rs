@@ -51,7 +51,11 @@ impl<'a> Key<'a> {
 
     /// What the user's closure says of `call`.
     pub(crate) fn given_by(closure: &KeyFn, call: &Call) -> Self {
-        let given = closure.0(&call.head);
+        Self::given(closure.0(&call.head))
+    }
+
+    /// A key from the user, who may have made it from a credential.
+    pub(crate) fn given(given: String) -> Self {
         Self { name: disguise(given.as_bytes()).into(), given: Some(given) }
     }
 

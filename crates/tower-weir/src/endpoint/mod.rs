@@ -9,4 +9,4 @@ mod key;
 mod table;
 
 pub(crate) use key::{EntryName, GLOBAL, Key, OVERFLOW, disguise};
-pub(crate) use table::{DEFAULT_KEYS, Idle, Keyed};
+pub(crate) use table::{DEFAULT_KEYS, DEFAULT_TENANTS, Idle, Keyed};

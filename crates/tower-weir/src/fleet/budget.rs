@@ -3,6 +3,9 @@
 //! The store's record has what the fleet has spent in this period, and what each member's calls in
 //! flight hold. It grants a claim if anything is left. Amounts are in billionths.
 //!
+//! A second counter has the period's top-ups. Each member adds those that it has seen to the limit
+//! that it tells the store, so the store needs no rule for them.
+//!
 //! Money that is spent twice does not come back with the next window, as quota does. So once the
 //! store has lost its records, a budget claims nothing until all processes have had time to tell it
 //! again what they spent.
@@ -23,15 +26,23 @@ use crate::admission::{Balance, Calendar, Held};
 use crate::support::clock::Time;
 use crate::support::setting::Share;
 
+/// The places of the record's counters.
+const COST: usize = 0;
+const TOP_UPS: usize = 1;
+
 pub(crate) struct FleetBudget {
     limit: u64,
     membership: Membership<AllHeld>,
-    /// It has one counter.
     record: SharedRecord,
     /// When this budget's own record was last found to be gone, or zero.
     lost_at: Millis,
     /// The store's count of outages at the last answer.
     outages: u64,
+    /// When the store last answered.
+    seen_at: Option<Time>,
+    /// How many exchanges have begun, and the number of the last that was answered.
+    begun: u64,
+    answered: u64,
     _record: RecordUse,
 }
 
@@ -46,6 +57,13 @@ pub(crate) enum BudgetDenial {
     Asking(Duration),
     /// The store is down, and the user wants no call to go then.
     StoreDown,
+}
+
+/// An exchange that has been asked for.
+pub(crate) struct Asking {
+    exchange: u64,
+    /// The store should answer within this time.
+    pub(crate) timeout: Duration,
 }
 
 /// What came of an exchange.
@@ -74,12 +92,25 @@ impl FleetBudget {
         alert_at: &[Share],
     ) -> Self {
         let mut record = fleet.record(RecordKind::Budget, Some(name));
-        record.counters.push(SharedCounter::new("cost", Shape::Period(per), alert_at));
+        record.counters = vec![
+            SharedCounter::new("cost", Shape::Period(per.clone()), alert_at),
+            SharedCounter::new("top_ups", Shape::Period(per), &[]),
+        ];
         let mut membership = Membership::new(fleet);
         // A budget's spending counts for long, and there may be very many budgets.
         membership.linger = TICK / 2;
         let (outages, _record) = (membership.health().outages, fleet.note_use(Some(name), &limit));
-        Self { limit, membership, record, lost_at: 0.0, outages, _record }
+        Self {
+            limit,
+            membership,
+            record,
+            lost_at: 0.0,
+            outages,
+            seen_at: None,
+            begun: 0,
+            answered: 0,
+            _record,
+        }
     }
 
     pub(crate) fn task(&self) -> &Arc<SyncTask> {
@@ -100,9 +131,10 @@ impl FleetBudget {
     pub(crate) fn balance(&mut self, held: Held, now: Time) -> Balance {
         let now = self.membership.now(now).store;
         self.record.advance(now);
-        let counter = &self.record.counters[0];
+        let counter = &self.record.counters[COST];
         Balance {
-            spent: (counter.fleet.used + counter.unsent()) as u64,
+            limit: self.limit_with_top_ups(),
+            spent: self.total(COST),
             held: held.amount.saturating_add(counter.fleet.held_by_others as u64),
             resets_in: duration(counter.ends(now) - now),
         }
@@ -129,10 +161,75 @@ impl FleetBudget {
 
     /// Pays for a call that has ended.
     pub(crate) fn spend(&mut self, cost: u64, now: Time) {
+        self.add(cost.try_into().unwrap_or(i64::MAX), 0, now);
+    }
+
+    /// A call has gone with no leave, since there is no limit. The store hears of it afterwards.
+    pub(crate) fn note_hold(&mut self, now: Time) {
+        self.membership.note_call(now);
+        self.membership.note_change();
+    }
+
+    pub(crate) fn set_limit(&mut self, limit: u64, now: Time) {
+        self.limit = limit;
+        self.record.counters[COST].rearm_alerts();
+        self.membership.note_release(now);
+    }
+
+    /// Raises the whole fleet's limit until the end of this period.
+    pub(crate) fn top_up(&mut self, amount: u64, now: Time) {
+        self.record.counters[COST].rearm_alerts();
+        self.add(0, amount.try_into().unwrap_or(i64::MAX), now);
+    }
+
+    /// Takes back all that the fleet was last seen to have spent and topped up.
+    pub(crate) fn reset(&mut self, now: Time) {
+        self.record.counters[COST].rearm_alerts();
+        self.add(-(self.total(COST) as i64), -(self.total(TOP_UPS) as i64), now);
+    }
+
+    /// True if another process may have topped the budget up or reset it, unseen.
+    pub(crate) fn is_stale(&self, now: Time) -> bool {
+        self.membership.health().phase == Phase::Sharing
+            && self.seen_at.is_none_or(|seen_at| now > seen_at + TICK)
+    }
+
+    /// Asks for an exchange, and returns its number. `None` if the store is down.
+    pub(crate) fn ask_afresh(&mut self, now: Time) -> Option<Asking> {
+        let health = self.membership.health();
+        self.note_hold(now);
+        let asking = Asking { exchange: self.begun + 1, timeout: answer_timeout(health) };
+        (health.phase != Phase::Down).then_some(asking)
+    }
+
+    pub(crate) fn has_answered(&self, asking: &Asking) -> bool {
+        self.answered >= asking.exchange
+    }
+
+    /// True if the store knows all that this member does, so that it can be read there again.
+    pub(crate) fn is_stored(&self) -> bool {
+        !self.record.has_unsent() && !self.is_degraded()
+    }
+
+    pub(crate) fn has_spending(&self) -> bool {
+        self.record.has_spending()
+    }
+
+    fn add(&mut self, cost: i64, top_up: i64, now: Time) {
         let at = self.membership.now(now).store;
         self.record.advance(at);
-        self.record.spend(at, |_| cost.try_into().unwrap_or(i64::MAX));
+        self.record.spend(at, |counter| if counter.unit == "cost" { cost } else { top_up });
         self.membership.note_release(now);
+    }
+
+    /// The fleet's count as last seen, with what this process has added since.
+    fn total(&self, counter: usize) -> u64 {
+        let counter = &self.record.counters[counter];
+        (counter.fleet.used + counter.unsent()) as u64
+    }
+
+    fn limit_with_top_ups(&self) -> u64 {
+        self.limit.saturating_add(self.total(TOP_UPS))
     }
 
     /// The next exchange, if one is due. `waiting` has what the first calls in the queue would hold.
@@ -150,11 +247,15 @@ impl FleetBudget {
             return rest;
         }
         let mut report = self.record.report(now.store);
-        let counter = &mut report.counters[0];
-        counter.size = self.limit as f64;
         if health.outages != self.outages && report.born.is_some() {
-            counter.at_least = self.record.counters[0].fleet.used;
+            for (told, seen) in report.counters.iter_mut().zip(&self.record.counters) {
+                told.at_least = seen.fleet.used;
+            }
         }
+        report.counters[TOP_UPS].claims = vec![Weight::default(); claims.len()];
+        self.begun += 1;
+        let counter = &mut report.counters[COST];
+        counter.size = self.limit_with_top_ups() as f64;
         counter.held = held_in_full(held.amount);
         counter.claims = claims.iter().copied().map(held_in_full).collect();
         let exchange = self.membership.begin_exchange(now.local);
@@ -180,8 +281,10 @@ impl FleetBudget {
         let Some(answer) = self.membership.end_exchange(answer) else {
             return BudgetAnswer::default();
         };
-        let states = answer.records.iter().flat_map(|record| &record.counters);
-        let (counter, limit) = (&mut self.record.counters[0], self.limit as f64);
+        (self.seen_at, self.answered) = (Some(now), self.begun);
+        let states = answer.records.iter().filter_map(|record| record.counters.get(COST));
+        let limit = self.limit_with_top_ups() as f64;
+        let counter = &mut self.record.counters[COST];
         let thresholds =
             states.flat_map(|state| counter.passed(state, limit, answer.now)).collect();
 
@@ -199,7 +302,9 @@ impl FleetBudget {
         }
         if !amounts.is_empty() {
             let now = Now { store: answer.now, local: now };
-            self.membership.note_claims(&answer, granted, |_| Some(AllHeld), now);
+            // A no that went by a lower limit than is now known does not hold.
+            let has_risen = limit > exchange.reports[0].counters[COST].size;
+            self.membership.note_claims(&answer, granted, |_| (!has_risen).then_some(AllHeld), now);
         }
         BudgetAnswer { granted, thresholds }
     }
@@ -224,9 +329,9 @@ impl FleetBudget {
     /// unseen, as this one does.
     fn has_room_in_share(&mut self, held: Held, health: Health, now: Time) -> bool {
         let balance = self.balance(held, now);
-        let unseen = held.amount.saturating_add(self.record.counters[0].unsent() as u64);
+        let unseen = held.amount.saturating_add(self.record.counters[COST].unsent() as u64);
         let by_others = unseen.saturating_mul(health.processes - 1);
-        Balance { held: balance.held.saturating_add(by_others), ..balance }.has_room(self.limit)
+        Balance { held: balance.held.saturating_add(by_others), ..balance }.left() > 0
     }
 }
 

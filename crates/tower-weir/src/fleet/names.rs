@@ -31,7 +31,7 @@ struct Users {
 }
 
 /// What a user has called a limiter or a budget.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LayerName(Box<str>);
 
 impl LayerName {

@@ -234,6 +234,10 @@ impl SharedCounter {
         self.unsent = all.collect();
     }
 
+    pub(super) fn rearm_alerts(&mut self) {
+        self.thresholds.rearm();
+    }
+
     /// The thresholds that this member's exchange has passed, so that one process warns of each.
     pub(super) fn passed(&mut self, state: &CounterState, limit: f64, now: Millis) -> Vec<f64> {
         let span = duration(now)..duration(self.ends(now));

@@ -15,4 +15,5 @@ pub(crate) mod rate_limit;
 pub(crate) mod retry;
 pub(crate) mod route;
 pub(crate) mod single_flight;
+pub(crate) mod tenant;
 pub(crate) mod timeout;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use super::outline::{Outline, Outlined};
 use crate::call::Inspection;
 use crate::layers::{
-    batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, timeout,
+    batch, budget, cache, circuit_breaker, rate_limit, retry, route, single_flight, tenant, timeout,
 };
 use crate::money::Prices;
 use crate::support::setting::{ConfigError, ConfigWarning};
@@ -54,6 +54,8 @@ pub(super) struct Tables {
     pub(super) prices: Prices,
     price_file: Option<PathBuf>,
     pub(super) budget: Option<budget::Settings>,
+    pub(super) budgets: Vec<budget::Settings>,
+    pub(super) tenants: Option<tenant::Settings>,
     pub(super) inspect: Option<Inspection>,
 }
 
@@ -149,10 +151,35 @@ impl Tables {
     fn check(&self) -> Result<(), ConfigError> {
         self.limit.check()?;
         self.cache.as_ref().map_or(Ok(()), cache::Settings::check)?;
-        if self.budget.is_some() && self.prices.is_empty() && self.price_file.is_none() {
-            let problem = "needs a `[prices.MODEL]` table for each model, or a `price_file`";
-            return Err(ConfigError::new("budget", problem));
+        self.check_tenants()?;
+        let budgets = Vec::from_iter(self.budget.iter().chain(&self.budgets));
+        if (0..budgets.len()).any(|at| budgets[..at].iter().any(|it| it.is_like(budgets[at]))) {
+            return Err(ConfigError::new("budgets", "has two budgets of one period and one name"));
         }
-        Ok(())
+        let needing_prices = [
+            ("budget", self.budget.is_some()),
+            ("budgets", !self.budgets.is_empty()),
+            ("tenants.plans", self.tenants.as_ref().is_some_and(tenant::Settings::has_budgets)),
+        ];
+        match needing_prices.into_iter().find(|&(_, has_budget)| has_budget) {
+            Some((key, _)) if self.prices.is_empty() && self.price_file.is_none() => {
+                let problem = "needs a `[prices.MODEL]` table for each model, or a `price_file`";
+                Err(ConfigError::new(key, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_tenants(&self) -> Result<(), ConfigError> {
+        let Some(tenants) = &self.tenants else { return Ok(()) };
+        for (name, plan) in &tenants.plans {
+            rate_limit::PlanLimits::check(&plan.limit).map_err(|error| {
+                ConfigError::new(
+                    format!("tenants.plans.{name:?}"),
+                    format!("is not valid: {error}"),
+                )
+            })?;
+        }
+        tenants.check()
     }
 }

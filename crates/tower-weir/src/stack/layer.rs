@@ -8,6 +8,7 @@ use tower::{BoxError, Layer, Service};
 use super::config::Config;
 use super::custom::{CustomLayers, InnerService};
 use super::outline::Outline;
+use super::tenants::TenantLayer;
 use crate::body::Body;
 use crate::call::{Chain, InnerError, impl_layer};
 use crate::fleet::{self, protocol::FleetStore};
@@ -63,6 +64,8 @@ pub struct WeirLayer {
     route: Option<RouteLayer>,
     retry: JitterRetryLayer,
     budget: Option<BudgetLayer>,
+    more_budgets: Vec<BudgetLayer>,
+    tenants: Option<TenantLayer>,
     circuit_breaker: CircuitBreakerLayer,
     rate_limit: RateLimitLayer,
     timeout: TimeoutLayer,
@@ -98,7 +101,7 @@ snapshot! {
 
 macro_rules! parts {
     ($($with:ident, $name:ident: $layer:ident => $view:ty = $show:path;)*) => {$(
-        #[doc = concat!("Sets the [`", stringify!($layer), "`].")]
+        #[doc = concat!("Sets the [`", stringify!($layer), "`], in place of any that was set before.")]
         pub fn $with(self, layer: $layer) -> Self {
             Self { $name: layer.into(), ..self }.shared()
         }
@@ -135,6 +138,8 @@ impl WeirLayer {
             route: config.routes.map(RouteLayer::from_settings).transpose()?,
             retry: JitterRetryLayer::from_settings(config.retry),
             budget: config.budget.map(budget),
+            more_budgets: config.budgets.into_iter().map(budget).collect(),
+            tenants: config.tenants.map(|it| TenantLayer::from_settings(it, config.prices.clone())),
             circuit_breaker: CircuitBreakerLayer::from_settings(config.circuit_breaker),
             rate_limit: RateLimitLayer::from_settings(config.limit),
             timeout: TimeoutLayer::from_settings(config.timeout),
@@ -142,13 +147,15 @@ impl WeirLayer {
             attempt_layers: CustomLayers::default(),
             store: None,
             outline,
-        })
+        }
+        .shared())
     }
 
     parts! {
         with_inspect, inspect: InspectLayer => Option<&InspectLayer> = Option::as_ref;
         with_meter, meter: MeterLayer => &MeterLayer = std::convert::identity;
         with_deadline, deadline: DeadlineLayer => &DeadlineLayer = std::convert::identity;
+        with_tenants, tenants: TenantLayer => Option<&TenantLayer> = Option::as_ref;
         with_cache, cache: CacheLayer => Option<&CacheLayer> = Option::as_ref;
         with_single_flight, single_flight: SingleFlightLayer => Option<&SingleFlightLayer> = Option::as_ref;
         with_batch, batch: BatchLayer => Option<&BatchLayer> = Option::as_ref;
@@ -158,6 +165,19 @@ impl WeirLayer {
         with_circuit_breaker, circuit_breaker: CircuitBreakerLayer => &CircuitBreakerLayer = std::convert::identity;
         with_rate_limit, rate_limit: RateLimitLayer => &RateLimitLayer = std::convert::identity;
         with_timeout, timeout: TimeoutLayer => &TimeoutLayer = std::convert::identity;
+    }
+
+    /// Adds a budget beside the others, as a day's beside a month's. A call pays all of them or none.
+    ///
+    /// With a store, two budgets of one period need different [names](BudgetLayer::name).
+    pub fn and_budget(mut self, layer: BudgetLayer) -> Self {
+        self.more_budgets.push(layer);
+        self.shared()
+    }
+
+    /// The [`budget`](Self::budget), and then those that have been [added](Self::and_budget).
+    pub fn budgets(&self) -> impl Iterator<Item = &BudgetLayer> {
+        self.budget.iter().chain(&self.more_budgets)
     }
 
     /// Adds a layer of your own that sees each call once, as its caller made it.
@@ -227,7 +247,7 @@ impl WeirLayer {
         self
     }
 
-    /// Shares the limits, the budget and the cache with every process that has the same `store`,
+    /// Shares the limits, the budgets, the tenants' counts and the cache with every process that has the same `store`,
     /// which comes from the `tower-weir-redis` crate.
     ///
     /// It goes to each of those layers, set before or after, that has no store yet. Like any builder
@@ -245,13 +265,22 @@ impl WeirLayer {
 
     /// Gives each layer what it lacks and the stack has.
     fn shared(mut self) -> Self {
-        if let Some(budget) = &self.budget {
-            self.meter = self.meter.or_prices(budget.prices());
+        let of_plans = self.tenants.as_ref().map(TenantLayer::current_prices);
+        for prices in
+            self.budget.iter().chain(&self.more_budgets).map(BudgetLayer::prices).chain(of_plans)
+        {
+            self.meter = self.meter.or_prices(prices);
         }
+        if let Some(SharedStore { counts, .. }) = &self.store {
+            self.tenants = self.tenants.map(|layer| layer.or_store(counts));
+        }
+        let (prices, max_wait) = (self.meter.prices(), self.rate_limit.own_max_wait());
+        self.tenants = self.tenants.map(|layer| layer.within_stack(prices, max_wait));
         let Some(SharedStore { counts, answers }) = &self.store else { return self };
         Self {
             cache: self.cache.map(|layer| layer.or_store(answers)),
             budget: self.budget.map(|layer| layer.or_store(counts)),
+            more_budgets: self.more_budgets.into_iter().map(|it| it.or_store(counts)).collect(),
             rate_limit: self.rate_limit.or_store(counts),
             ..self
         }
@@ -263,7 +292,7 @@ impl WeirLayer {
             lanes: self.rate_limit.snapshot(),
             circuits: self.circuit_breaker.snapshot(),
             members: self.route.as_ref().map(RouteLayer::snapshot).unwrap_or_default(),
-            budgets: self.budget.as_ref().map(BudgetLayer::snapshot).unwrap_or_default(),
+            budgets: self.budgets().flat_map(BudgetLayer::snapshot).collect(),
             models: self.meter.snapshot(),
         }
     }
@@ -280,16 +309,16 @@ impl WeirLayer {
         } else {
             Chain::over(self.attempt_layers.wrap(inner))
         };
-        let chain = chain
-            .under(&self.timeout)
-            .under(&self.rate_limit)
-            .under(&self.circuit_breaker)
-            .under_any(&self.budget)
-            .under(&self.retry)
-            .under_any(&self.route)
-            .under_any(&self.batch)
-            .under_any(&self.single_flight)
-            .under_any(&self.cache);
+        let chain = chain.under(&self.timeout).under(&self.rate_limit).under(&self.circuit_breaker);
+        // A call that waits for a budget of its own must not yet hold one that others share.
+        let mut budgets = Vec::from_iter(self.budgets());
+        budgets.sort_by_key(|budget| budget.has_keys());
+        let chain = budgets.into_iter().fold(chain, Chain::under);
+        let chain = self.tenants.iter().fold(chain, |chain, tenants| tenants.paying(chain));
+        let chain = chain.under(&self.retry).under_any(&self.route);
+        let chain = self.tenants.iter().fold(chain, |chain, tenants| tenants.limiting(chain));
+        let chain =
+            chain.under_any(&self.batch).under_any(&self.single_flight).under_any(&self.cache);
         let chain = if self.call_layers.is_empty() {
             chain
         } else {
@@ -301,7 +330,9 @@ impl WeirLayer {
         self.inspected(chain.under(&self.deadline).under(&self.meter))
     }
 
+    /// Tells a chain how to read a request, and how to name its tenant.
     fn inspected<E: InnerError>(&self, chain: Chain<E>) -> Chain<E> {
+        let chain = self.tenants.iter().fold(chain, |chain, tenants| tenants.naming(chain));
         match &self.inspect {
             Some(inspect) => chain.configured(|settings| inspect.configure(settings)),
             None => chain,

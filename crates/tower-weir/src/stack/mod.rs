@@ -5,7 +5,9 @@ mod custom;
 mod layer;
 mod outline;
 mod reload;
+mod tenants;
 
 pub use config::Config;
 pub use custom::InnerService;
 pub use layer::{Snapshot, WeirLayer};
+pub use tenants::TenantLayer;

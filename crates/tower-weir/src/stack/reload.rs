@@ -12,7 +12,7 @@ use crate::layers::route::RouteLayer;
 use crate::support::setting::{ConfigError, ConfigWarning};
 
 impl WeirLayer {
-    /// Puts the limits, prices and routes of `config` in force, for every service that this layer
+    /// Puts the limits, prices, routes and plans of `config` in force, for every service that this layer
     /// or a clone of it has made. No call is dropped, and nothing spent or learned is forgotten.
     ///
     /// They replace the old ones, also those that a builder method set. Any other key that differs
@@ -40,21 +40,27 @@ impl WeirLayer {
         }
         let new = Self::from_config(config)?;
         let prices = new.meter().prices();
-        if self.budget().is_some() && prices.is_empty() {
+        if self.budgets().next().is_some() && prices.is_empty() {
             return Err(ConfigError::new("prices", "are needed by the budget that is in force"));
         }
 
         // A new route's models need their prices and limits before any call takes it.
         self.meter().prices().replace(prices);
-        if let Some(budget) = self.budget() {
+        for budget in self.budgets() {
             budget.prices().replace(prices);
+            new.budgets().for_each(|new| budget.reload(new));
+        }
+        if let Some(tenants) = self.tenants() {
+            tenants.current_prices().replace(prices);
+            // Without the table, every tenant would silently lose its limits.
+            new.tenants().inspect(|new| tenants.reload(new));
         }
         let mut warnings = self.rate_limit().reload(new.rate_limit());
         if let Some(route) = self.route() {
             route.reload(new.route().unwrap_or(&RouteLayer::new()));
         }
 
-        let fixed = self.outline().differences(new.outline(), |key| !self.can_reload(key));
+        let fixed = self.outline().differences(new.outline(), |key| !self.can_reload(key, &new));
         let problem = "has changed, which takes a restart; the old setting is still in force";
         warnings.extend(fixed.into_iter().map(|key| ConfigWarning::new(key, problem)));
         for warning in &warnings {
@@ -64,12 +70,17 @@ impl WeirLayer {
     }
 
     /// A layer that is off cannot be turned on, since services that were made do not have it.
-    fn can_reload(&self, key: &Key) -> bool {
+    fn can_reload(&self, key: &Key, new: &Self) -> bool {
         match key.names()[..] {
             [] | ["limit"] | ["prices" | "price_file", ..] => true,
             ["limit", "models" | "pools" | "global", ..] => true,
             ["limit", name, ..] => Limits::KEYS.contains(&name),
             ["routes", ..] => self.route().is_some(),
+            ["budget"] | ["budgets"] => self.budgets().count() == new.budgets().count(),
+            ["budget" | "budgets", "limit"] => self.budgets().count() == new.budgets().count(),
+            ["tenants"] | ["tenants", "plans" | "default_plan", ..] => {
+                self.tenants().is_some() && new.tenants().is_some()
+            }
             _ => false,
         }
     }

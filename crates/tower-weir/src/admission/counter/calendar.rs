@@ -7,7 +7,7 @@ use jiff::{Timestamp, civil};
 use serde::{Deserialize, Deserializer};
 
 use crate::support::clock::{Clock, Time};
-use crate::support::setting::Expect;
+use crate::support::setting::{Expect, Window};
 
 /// When periods begin.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +47,24 @@ impl DailyReset {
 impl<'de> Deserialize<'de> for DailyReset {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Expect { valid: Self::VALID, parse: Self::parse }.read(from)
+    }
+}
+
+/// A budget is for a day, unless it says otherwise.
+impl Default for Calendar {
+    fn default() -> Self {
+        Self::Every(Duration::from_secs(86_400))
+    }
+}
+
+impl<'de> Deserialize<'de> for Calendar {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| match text {
+            "month" => Some(Self::Monthly),
+            "day" => Some(Self::default()),
+            _ => Window::parse(text).map(|window| Self::Every(window.0)),
+        };
+        Expect { valid: "\"month\", or a duration such as \"1h\" or \"1d\"", parse }.read(from)
     }
 }
 
@@ -112,6 +130,10 @@ impl Period {
             self.sum = 0;
         }
         self.sum = self.sum.saturating_add(amount);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.sum = 0;
     }
 
     pub(crate) fn amend(&mut self, booked: Time, change: i64) {

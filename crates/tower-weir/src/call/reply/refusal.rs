@@ -38,6 +38,7 @@ pub struct Refusal {
     kind: RefusalKind,
     message: String,
     retry_after: Option<Duration>,
+    is_by_plan: bool,
 }
 
 /// The kinds of [`Refusal`], each with its HTTP status.
@@ -75,6 +76,8 @@ pub enum RefusalKind {
     CredentialUnavailable,
     /// 401: the provider keeps rejecting this credential, so only a few calls with it are sent.
     CredentialRejected,
+    /// 503: the [lookup](crate::TenantLayer::lookup) of the tenant's plan failed.
+    PlanUnavailable,
 }
 
 impl RefusalKind {
@@ -94,6 +97,7 @@ impl RefusalKind {
             Self::StoreUnavailable => "store_unavailable",
             Self::CredentialRejected => "credential_rejected",
             Self::CredentialUnavailable => "credential_unavailable",
+            Self::PlanUnavailable => "plan_unavailable",
             Self::Timeout => "timeout",
             Self::Deadline => "deadline",
         }
@@ -110,9 +114,10 @@ impl RefusalKind {
             }
             Self::LayerFailed => StatusCode::INTERNAL_SERVER_ERROR,
             Self::SharedCallFailed => StatusCode::BAD_GATEWAY,
-            Self::CircuitOpen | Self::StoreUnavailable | Self::CredentialUnavailable => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::CircuitOpen
+            | Self::StoreUnavailable
+            | Self::CredentialUnavailable
+            | Self::PlanUnavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::Timeout | Self::Deadline => StatusCode::GATEWAY_TIMEOUT,
         }
     }
@@ -152,12 +157,18 @@ impl Refusal {
         self.retry_after
     }
 
+    /// True if the cause is a limit or a budget in the tenant's own [`Plan`](crate::Plan), and false
+    /// if it is one that tenants share, or anything else. The JSON error then has `"scope": "plan"`.
+    pub fn is_by_plan(&self) -> bool {
+        self.is_by_plan
+    }
+
     /// A refusal for a layer of your own to make. The caller sees `message`, which is not logged.
     ///
     /// Two kinds stand for a failure of the provider's, and are treated as one:
     /// [`Timeout`](RefusalKind::Timeout) and [`SharedCallFailed`](RefusalKind::SharedCallFailed).
     pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), retry_after: None, is_by_plan: false }
     }
 
     /// Tells the caller how long to wait before trying again.
@@ -178,6 +189,13 @@ impl Refusal {
     pub(crate) fn respond(self, is_grpc: bool) -> Response<Body> {
         self.announce(false);
         self.into_response(is_grpc)
+    }
+
+    /// The same refusal, for a call that has waited for its tenant's plan.
+    pub(crate) fn of_plan(self) -> Self {
+        use RefusalKind::{BudgetExceeded, QueueFull, RateLimited, TooLarge};
+        let is_by_plan = matches!(self.kind, BudgetExceeded | QueueFull | RateLimited | TooLarge);
+        Self { is_by_plan, ..self }
     }
 
     pub(crate) fn deadline() -> Self {
@@ -245,10 +263,13 @@ impl Refusal {
             }
             "application/grpc"
         } else {
-            let error = serde_json::json!({
+            let mut error = serde_json::json!({
                 "type": "error",
                 "error": { "type": "weir_refusal", "code": code, "message": self.to_string() },
             });
+            if self.is_by_plan {
+                error["error"]["scope"] = "plan".into();
+            }
             *response.body_mut() = error.to_string().into();
             *response.status_mut() = status;
             let headers = response.headers_mut();

@@ -3,40 +3,52 @@
 //! Amounts are in billionths.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::settings::Settings;
 use crate::admission::{Balance, BudgetState, Crossing, Held};
-use crate::call::{Refusal, RefusalKind};
+use crate::call::{Call, Refusal, RefusalKind};
 use crate::endpoint::{EntryName, Idle};
 use crate::fleet::{BudgetDenial, Fleet, FleetBudget, SyncTask, store_is_down};
 use crate::money::Cost;
 use crate::support::clock::{Clock, Time};
 use crate::support::telemetry::snapshot;
-use crate::wait::{Denial, GaveUp, NotUntil, QueueGroup, Resource, Turn, WaitQueue};
+use crate::wait::{
+    self, Account, Charged, Costs, Denial, GaveUp, NotUntil, QueueGroup, Resource, Turn, WaitQueue,
+    WaitRules,
+};
 
 /// A call that has waited this long, with nothing spent meanwhile, is refused. Its caller may be the
 /// very one who keeps the calls in flight open.
-pub(super) const STANDSTILL: Duration = Duration::from_secs(300);
+const STANDSTILL: Duration = Duration::from_secs(300);
 /// What a refusal tells its caller to wait, since a call in flight may end at any moment.
 const SOON: Duration = Duration::from_secs(1);
 /// The only thing that a call waits for here.
-const ALL_HELD: &str = "held by calls in flight";
+pub(super) const ALL_HELD: &str = "held by calls in flight";
+/// The limit of a budget that only counts. It is above any that a user can set.
+const NO_LIMIT: u64 = u64::MAX;
 
 pub(super) struct Budget {
     name: EntryName,
     settings: Arc<Settings>,
+    /// A copy of the tally's, so that a call sees with no lock that it has not changed.
+    limit: AtomicU64,
     pub(super) clock: Clock,
     pub(super) queue: WaitQueue<Need, Hold>,
     pub(super) state: Mutex<State>,
     /// Set in a fleet.
     sync: Option<Arc<SyncTask>>,
+    pub(super) on_answer: Notify,
 }
 
 pub(super) struct State {
-    pub(super) spending: Spending,
+    pub(super) tally: Tally,
     pub(super) held: Held,
     /// What had been spent when a call last asked.
     last_spent: u64,
@@ -44,7 +56,8 @@ pub(super) struct State {
     pub(super) moved_at: Time,
 }
 
-pub(super) enum Spending {
+/// Where the spending is counted.
+pub(super) enum Tally {
     Own(BudgetState),
     Shared(Box<FleetBudget>),
 }
@@ -54,63 +67,94 @@ pub(super) enum Spending {
 pub(super) struct Need {
     pub(super) amount: u64,
     /// When its [`STANDSTILL`] is over, if the budget does not move.
-    pub(super) gives_up_at: Time,
+    gives_up_at: Time,
 }
 
 snapshot! {
     /// One budget, at one moment.
     BudgetSnapshot {
-        /// `(global)`, or a digest of the key that your closure gave.
+        /// `(global)`, or a digest of the tenant's name or of the key that your closure gave.
         name: String => &str,
-        /// What may be spent in a period.
+        /// The period, as in `month` or `1day`.
+        per: String => &str,
+        /// What may be spent in this period, with its top-ups.
         limit: Cost => Cost,
         /// What has been spent in this one.
         spent: Cost => Cost,
         /// What the calls in flight may cost.
         held: Cost => Cost,
+        /// What is neither spent nor held.
+        left: Cost => Cost,
         /// The time until the next period.
         resets_in_seconds: f64 => f64,
     }
 }
 
+/// Holding and paying.
 impl Budget {
+    /// With no `limit`, it only counts.
     pub(super) fn new(
         name: EntryName,
+        limit: Option<u64>,
         settings: Arc<Settings>,
         queues: Arc<QueueGroup>,
         fleet: Option<&Fleet>,
     ) -> Self {
-        let (limit, per, clock) = (settings.nanos(), settings.per.clone(), queues.clock);
-        let (spending, sync) = match fleet {
-            None => (Spending::Own(BudgetState::new(limit, per, &settings.alert_at, clock)), None),
+        let (limit, per, clock) = (limit.unwrap_or(NO_LIMIT), settings.per.clone(), queues.clock);
+        let (tally, sync) = match fleet {
+            None => (Tally::Own(BudgetState::new(limit, per, &settings.alert_at, clock)), None),
             Some(fleet) => {
                 let shared = FleetBudget::new(fleet, &name.shown, limit, per, &settings.alert_at);
                 let sync = shared.task().clone();
-                (Spending::Shared(Box::new(shared)), Some(sync))
+                (Tally::Shared(Box::new(shared)), Some(sync))
             }
         };
-        let state = State { spending, held: Held::default(), last_spent: 0, moved_at: Time::ZERO };
-        let queue = WaitQueue::new(queues);
-        Self { name, settings, clock, queue, state: Mutex::new(state), sync }
+        let state = State { tally, held: Held::default(), last_spent: 0, moved_at: Time::ZERO };
+        Self {
+            name,
+            settings,
+            limit: limit.into(),
+            clock,
+            queue: WaitQueue::new(queues),
+            state: Mutex::new(state),
+            sync,
+            on_answer: Notify::new(),
+        }
+    }
+
+    /// Holds `amount`, once it is the call's turn and not all that is left is held.
+    pub(super) async fn hold_for(
+        self: &Arc<Self>,
+        call: &Call,
+        amount: u64,
+        rules: WaitRules,
+    ) -> Result<Hold, Refusal> {
+        let gives_up_at = self.clock.now() + STANDSTILL.saturating_sub(call.waited);
+        wait::acquire(self, call, Need { amount, gives_up_at }, rules).await
     }
 
     /// Holds what the call needs, unless nothing is left. So the last call may run past the limit.
     fn hold(&self, need: &Need, turn: Turn) -> Result<(), Denial<&'static str>> {
-        let (state, limit) = (&mut *self.state.lock(), self.settings.nanos());
+        let state = &mut *self.state.lock();
         let now = self.clock.now();
         let balance = state.balance(now);
-        if balance.spent >= limit {
-            return Err(Denial::Refused(self.refusal_as("spent", balance.resets_in)));
+        let is_stale = matches!(&state.tally, Tally::Shared(shared) if shared.is_stale(now));
+        if balance.is_spent() && !is_stale {
+            return Err(Denial::Refused(self.refusal_as("spent", &balance, balance.resets_in)));
         }
         if std::mem::replace(&mut state.last_spent, balance.spent) != balance.spent {
             state.moved_at = now;
         }
         let gives_up_at = need.gives_up_at.max(state.moved_at + STANDSTILL);
         let not_until = NotUntil::uncertain(gives_up_at.min(now + balance.resets_in), ALL_HELD);
-        let room = match &mut state.spending {
-            Spending::Own(_) if balance.has_room(limit) => Ok(()),
-            Spending::Own(_) => Err(BudgetDenial::AllHeld),
-            Spending::Shared(shared) => shared.check(state.held, now),
+        let room = match &mut state.tally {
+            Tally::Own(_) if balance.left() > 0 => Ok(()),
+            Tally::Own(_) => Err(BudgetDenial::AllHeld),
+            Tally::Shared(shared) if balance.limit == NO_LIMIT => {
+                shared.note_hold(now);
+                Ok(())
+            }
+            Tally::Shared(shared) => shared.check(state.held, now),
         };
         match room {
             Ok(()) if turn.is_next => {
@@ -119,16 +163,22 @@ impl Budget {
                 Ok(())
             }
             Err(BudgetDenial::StoreDown) => Err(Denial::Refused(store_is_down())),
-            _ if gives_up_at <= now => Err(Denial::Refused(self.refusal_as(ALL_HELD, SOON))),
+            _ if gives_up_at <= now => {
+                Err(Denial::Refused(self.refusal_as(ALL_HELD, &balance, SOON)))
+            }
             Err(BudgetDenial::Asking(timeout)) => Err(Denial::Asking { not_until, timeout }),
             Ok(()) | Err(BudgetDenial::AllHeld) => Err(Denial::NotYet(not_until)),
         }
     }
 
-    fn refusal_as(&self, how: &str, retry_after: Duration) -> Refusal {
-        let (limit, per) = (Cost::from_nanos(self.settings.nanos()), &self.settings.per);
-        let message = format!("the budget of {limit} per {per} for {} is {how}", self.name.shown);
-        Refusal::new(RefusalKind::BudgetExceeded, message).with_retry_after(retry_after)
+    fn refusal_as(&self, how: &str, balance: &Balance, retry_after: Duration) -> Refusal {
+        let Settings { per, is_of_plans, .. } = &*self.settings;
+        let limit = Cost::from_nanos(balance.limit);
+        let owner = if *is_of_plans { "the tenant's plan" } else { &self.name.shown };
+        let message = format!("the budget of {limit} per {per} for {owner} is {how}");
+        let refusal =
+            Refusal::new(RefusalKind::BudgetExceeded, message).with_retry_after(retry_after);
+        if *is_of_plans { refusal.of_plan() } else { refusal }
     }
 
     /// Frees an `amount` that was held, and pays `cost`.
@@ -136,10 +186,10 @@ impl Budget {
         let mut state = self.state.lock();
         let now = self.clock.now();
         state.held.remove(amount);
-        let passed = match &mut state.spending {
-            Spending::Own(own) => own.spend(cost, now),
+        let passed = match &mut state.tally {
+            Tally::Own(own) => own.spend(cost, now),
             // The store tells which thresholds the fleet has passed.
-            Spending::Shared(shared) => {
+            Tally::Shared(shared) => {
                 shared.spend(cost, now);
                 Vec::new()
             }
@@ -152,28 +202,108 @@ impl Budget {
     /// Tells the user of the thresholds that have been passed. No lock may be held.
     pub(super) fn raise(&self, thresholds: Vec<f64>) {
         for threshold in thresholds {
-            let crossing = Crossing { unit: "cost", threshold, limit: self.settings.limit.0 };
+            let limit = Cost::from_nanos(self.balance().limit).as_f64();
+            let crossing = Crossing { unit: "cost", threshold, limit };
             crossing.raise(&self.name, self.settings.on_alert.as_ref());
         }
     }
+}
+
+/// Reading and changing it while it runs.
+impl Budget {
+    pub(super) fn balance(&self) -> Balance {
+        self.state.lock().balance(self.clock.now())
+    }
 
     pub(super) fn snapshot(&self) -> BudgetSnapshot {
-        let balance = self.state.lock().balance(self.clock.now());
+        let balance = self.balance();
         BudgetSnapshot {
             name: self.name.shown.to_string(),
-            limit: Cost::from_nanos(self.settings.nanos()),
+            per: self.settings.per.to_string(),
+            limit: Cost::from_nanos(balance.limit),
             spent: Cost::from_nanos(balance.spent),
             held: Cost::from_nanos(balance.held),
+            left: Cost::from_nanos(balance.left()),
             resets_in_seconds: balance.resets_in.as_secs_f64(),
         }
+    }
+
+    /// In a fleet, waits until the store has heard all that this process knows, and has answered.
+    pub(super) async fn refresh(self: &Arc<Self>) -> Result<(), Refusal> {
+        let Some(sync) = &self.sync else { return Ok(()) };
+        let asking =
+            self.with_shared(FleetBudget::ask_afresh).flatten().ok_or_else(store_is_down)?;
+        sync.start(self);
+        let answer = async {
+            loop {
+                let answered = self.on_answer.notified();
+                if self.with_shared(|shared, _| shared.has_answered(&asking)) == Some(true) {
+                    return;
+                }
+                answered.await;
+            }
+        };
+        timeout(asking.timeout, answer).await.map_err(|_| store_is_down())
+    }
+
+    /// Applies `change` to each of `budgets`, unless their store cannot be reached.
+    pub(super) async fn change_all(
+        budgets: &[Arc<Self>],
+        change: impl Fn(&Self),
+    ) -> Result<(), Refusal> {
+        try_join_all(budgets.iter().map(Self::refresh)).await?;
+        budgets.iter().for_each(|budget| change(budget));
+        // If the store fails now, it is told when it is back, so the caller must not try again.
+        join_all(budgets.iter().map(Self::refresh)).await;
+        Ok(())
+    }
+
+    pub(super) fn set_limit(&self, limit: Option<u64>) {
+        let limit = limit.unwrap_or(NO_LIMIT);
+        if self.limit.load(Relaxed) != limit {
+            self.change(|tally, now| {
+                self.limit.store(limit, Relaxed);
+                match tally {
+                    Tally::Own(own) => own.set_limit(limit),
+                    Tally::Shared(shared) => shared.set_limit(limit, now),
+                }
+            });
+        }
+    }
+
+    /// Raises the limit until the end of this period, if there is one.
+    pub(super) fn top_up(&self, amount: u64) {
+        self.change(|tally, now| match tally {
+            _ if self.limit.load(Relaxed) == NO_LIMIT => {}
+            Tally::Own(own) => own.top_up(amount, self.clock, now),
+            Tally::Shared(shared) => shared.top_up(amount, now),
+        });
+    }
+
+    /// Starts this period afresh.
+    pub(super) fn reset(&self) {
+        self.change(|tally, now| match tally {
+            Tally::Own(own) => own.reset(),
+            Tally::Shared(shared) => shared.reset(now),
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Tally, Time)) {
+        change(&mut self.state.lock().tally, self.clock.now());
+        self.queue.wake();
+    }
+
+    fn with_shared<T>(&self, visit: impl FnOnce(&mut FleetBudget, Time) -> T) -> Option<T> {
+        let Tally::Shared(shared) = &mut self.state.lock().tally else { return None };
+        Some(visit(shared, self.clock.now()))
     }
 }
 
 impl State {
     fn balance(&mut self, now: Time) -> Balance {
-        match &mut self.spending {
-            Spending::Own(own) => own.balance(self.held, now),
-            Spending::Shared(shared) => shared.balance(self.held, now),
+        match &mut self.tally {
+            Tally::Own(own) => own.balance(self.held, now),
+            Tally::Shared(shared) => shared.balance(self.held, now),
         }
     }
 }
@@ -195,10 +325,16 @@ impl Resource for Budget {
         held.map(|()| Hold::new(self.clone(), need.amount))
     }
 
+    fn charge(&self, hold: &mut Hold, account: Account) {
+        hold.share = Some(Box::new(account.charge(Costs::both(hold.amount as f64))));
+    }
+
     fn refusal(&self, why: GaveUp<&'static str>) -> Refusal {
         match why {
             GaveUp::Deadline(_) => Refusal::deadline(),
-            GaveUp::TooLong(_) | GaveUp::Full(_) => self.refusal_as(ALL_HELD, SOON),
+            GaveUp::TooLong(_) | GaveUp::Full(_) => {
+                self.refusal_as(ALL_HELD, &self.balance(), SOON)
+            }
         }
     }
 
@@ -207,10 +343,19 @@ impl Resource for Budget {
     }
 }
 
-/// A budget that has spending must not be forgotten, or its owner would get a fresh one.
+/// A budget must not be forgotten while it alone knows its spending, or its owner would get a fresh
+/// one.
 impl Idle for Budget {
     fn idle_since(&self, now: Time) -> Option<Time> {
-        (self.state.lock().balance(now).spent == 0).then_some(Time::ZERO)
+        match &mut self.state.lock().tally {
+            Tally::Own(own) => own.is_untouched(now).then_some(Time::ZERO),
+            Tally::Shared(shared) => {
+                // This forgets a period that has ended.
+                shared.balance(Held::default(), now);
+                // It goes only to make room, since it could tell a store that loses its records.
+                shared.is_stored().then_some(if shared.has_spending() { now } else { Time::ZERO })
+            }
+        }
     }
 }
 
@@ -219,17 +364,22 @@ pub(super) struct Hold {
     budget: Arc<Budget>,
     amount: u64,
     pub(super) cost: u64,
+    /// What it has added to its tenant's share.
+    share: Option<Box<Charged>>,
 }
 
 impl Hold {
     /// `amount` must have been added to what the budget holds.
     pub(super) fn new(budget: Arc<Budget>, amount: u64) -> Self {
-        Self { budget, amount, cost: 0 }
+        Self { budget, amount, cost: 0, share: None }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        if let Some(share) = &self.share {
+            share.correct(Costs::both(self.cost as f64));
+        }
         self.budget.settle(self.amount, self.cost);
     }
 }

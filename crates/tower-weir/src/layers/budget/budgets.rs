@@ -1,74 +1,64 @@
-//! All the budgets of one layer: which of them a call belongs to, and what it must hold there.
+//! All the budgets of one layer, and the prices by which a call pays them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::budget::{Budget, BudgetSnapshot, Hold, Need, STANDSTILL};
+use super::budget::BudgetSnapshot;
+use super::owners::{KeyedBudgets, Owners};
+use super::plan::PlanBudgets;
 use super::quote::Quoter;
 use super::reservation::Reservation;
 use super::settings::Settings;
+use crate::admission::Balance;
 use crate::call::{Call, Refusal};
-use crate::endpoint::{GLOBAL, Key, Keyed};
-use crate::fleet::{Fleet, FleetBudget};
 use crate::money::Prices;
 use crate::support::clock::Clock;
-use crate::support::setting::Wait;
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
-use crate::wait::{self, QueueGroup, WaitRules};
 
 pub(super) struct Budgets {
     pub(super) settings: Arc<Settings>,
     pub(super) quoter: Quoter,
-    budgets: Keyed<Budget>,
-    queues: Arc<QueueGroup>,
-    fleet: Option<Fleet>,
-    clock: Clock,
+    owners: Owners,
     publisher: Publisher,
 }
 
 impl Budgets {
     pub(super) fn new(settings: Settings, prices: Prices) -> Self {
-        let clock = Clock::start();
-        let fleet = settings.store.clone().map(|store| {
-            Fleet::new(store, &FleetBudget::class_of(&settings.per), settings.name.as_ref())
-        });
-        Self {
-            budgets: Keyed::new(settings.max_budgets),
-            quoter: Quoter::new(&settings, prices, clock),
-            queues: QueueGroup::new(None, settings.max_queue_bytes, clock),
-            settings: Arc::new(settings),
-            fleet,
-            clock,
-            publisher: Publisher::default(),
-        }
+        let settings = Arc::new(settings);
+        Self::of(Owners::Keys(Box::new(KeyedBudgets::new(settings.clone()))), settings, prices)
+    }
+
+    pub(super) fn of_plans(plans: Arc<PlanBudgets>, prices: Prices) -> Self {
+        Self::of(Owners::Tenants(plans.clone()), plans.settings.clone(), prices)
+    }
+
+    fn of(owners: Owners, settings: Arc<Settings>, prices: Prices) -> Self {
+        let quoter = Quoter::new(&settings, prices, Clock::start());
+        Self { settings, quoter, owners, publisher: Publisher::default() }
     }
 
     /// `None` for a call that costs nothing, which may go even if the budget is spent.
     pub(super) async fn reserve(&self, call: &Call) -> Result<Option<Reservation>, Refusal> {
-        let Some(quote) = self.quoter.quote(call)? else { return Ok(None) };
-        let hold = self.hold(call, quote.amount()).await?;
-        Ok(Some(Reservation::new(hold, quote, call)))
-    }
-
-    /// Holds `amount`, once it is the call's turn and not all that is left is held.
-    async fn hold(&self, call: &Call, amount: u64) -> Result<Hold, Refusal> {
-        let gives_up_at = self.clock.now() + STANDSTILL.saturating_sub(call.waited);
-        let rules = WaitRules { max_wait: self.settings.max_wait.map(Wait::get), ..<_>::default() };
-        wait::acquire(&self.budget_of(call), call, Need { amount, gives_up_at }, rules).await
-    }
-
-    fn budget_of(&self, call: &Call) -> Arc<Budget> {
-        let closure = self.settings.key.as_ref();
-        let key = closure.map_or(Key::named(GLOBAL), |closure| Key::given_by(closure, call));
-        let make = |name: &str| {
-            let (settings, queues) = (self.settings.clone(), self.queues.clone());
-            Budget::new(key.entry_name(name), settings, queues, self.fleet.as_ref())
+        let has_limit = self.owners.has_limit_for(call);
+        let quote = match self.quoter.quote(call) {
+            Err(refusal) if has_limit => return Err(refusal),
+            Ok(Some(quote)) if has_limit || !self.quoter.prices.is_empty() => quote,
+            _ => return Ok(None),
         };
-        self.budgets.get(key.name(), || self.clock.now(), make)
+        let holds = self.owners.hold(call, quote.amount()).await?;
+        Ok(Some(Reservation::new(holds, quote, call)))
+    }
+
+    /// The budgets of a layer that a user has made, which are never those of plans.
+    pub(super) fn keyed(&self) -> &KeyedBudgets {
+        match &self.owners {
+            Owners::Keys(keyed) => keyed,
+            Owners::Tenants(_) => unreachable!("the layer for plans is not given out"),
+        }
     }
 
     pub(super) fn snapshot(&self) -> Vec<BudgetSnapshot> {
-        self.budgets.all(self.clock.now()).iter().map(|budget| budget.snapshot()).collect()
+        let table = &self.keyed().table;
+        table.budgets.all(table.queues.clock.now()).iter().map(|budget| budget.snapshot()).collect()
     }
 }
 
@@ -78,15 +68,20 @@ impl Gauges for Budgets {
     }
 
     fn publish(&self, readings: &mut Readings) -> bool {
-        let fullest = self.snapshot().into_iter().max_by_key(|budget| budget.spent);
-        let spent = fullest.as_ref().map(BudgetSnapshot::spent).unwrap_or_default();
-        let share =
-            if self.settings.nanos() == 0 { 1.0 } else { spent.as_f64() / self.settings.limit.0 };
+        // Some tenant has always spent its plan, so a gauge for the fullest would tell nothing.
+        let Owners::Keys(keyed) = &self.owners else { return false };
+        let (mut share, mut resets_in) = (if keyed.limit() == 0 { 1.0 } else { 0.0 }, None);
+        keyed.table.budgets.for_each(|budget| {
+            let balance @ Balance { spent, limit, .. } = budget.balance();
+            if spent > 0 && limit > 0 {
+                share = f64::max(share, spent as f64 / limit as f64);
+                resets_in = Some(balance.resets_in);
+            }
+        });
         let kind = if self.settings.key.is_some() { "key" } else { "global" };
         let per = telemetry::label(&self.settings.per.to_string(), true);
         readings.set(&telemetry::BUDGET_USED, &[("kind", kind), ("per", per)], share);
-        let resets_in = fullest.filter(|_| spent.as_picos() > 0).map(|it| it.resets_in_seconds);
-        readings.expiry = resets_in.map(Duration::from_secs_f64);
-        self.budgets.is_any_in_use()
+        readings.expiry = resets_in;
+        keyed.table.budgets.is_any_in_use()
     }
 }

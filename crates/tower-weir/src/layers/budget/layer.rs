@@ -6,21 +6,27 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use super::budget::BudgetSnapshot;
+use super::budget::{Budget, BudgetSnapshot};
 use super::budgets::Budgets;
-use super::settings::Settings;
+use super::plan::PlanBudgets;
+use super::reservation::Reservation;
+use super::settings::{Settings, nanos};
 use crate::admission::{Alert, Calendar};
-use crate::call::{Call, ChainSettings, InnerError, Middleware, Next, Reply, impl_layer};
+use crate::call::{
+    Call, ChainSettings, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, SendWatch,
+    impl_layer,
+};
+use crate::endpoint::{GLOBAL, Key};
 use crate::fleet::protocol::FleetStore;
 use crate::fleet::{LayerName, Store};
 use crate::money::Prices;
-use crate::support::setting::{Count, Hook, Share, Wait, Window, setters};
+use crate::support::setting::{Amount, Count, Hook, Share, Wait, Window, setters};
 use crate::support::telemetry::Gauges;
 
 /// Refuses calls with a 429 once a period's money is spent.
 ///
 /// A call in flight holds what it would cost at its output cap, so a burst cannot run far past the
-/// limit. While all that is left is held, other calls wait, in the order of their priority.
+/// limit. While all that is left is held, other calls wait, by priority and fair shares.
 ///
 /// A model with no price is refused. A call that the layers cannot read pays for the usage that its
 /// answer reports. One that reports none passes for as long as the budget lasts, unless
@@ -75,7 +81,8 @@ impl BudgetLayer {
         /// Refuses a call whose price cannot be told before it is sent, such as an upload, a batch
         /// job, or one with a compressed body.
         refuse_uncounted(refuse: bool);
-        /// How many keys have a budget of their own. Any more share one. The default is 10,000.
+        /// How many keys' budgets are kept. The calls of any more are refused. The default is
+        /// 1,000,000.
         max_budgets(budgets: u64) as Count;
         /// How long a call may wait for money that calls in flight hold. Zero refuses at once.
         ///
@@ -133,6 +140,79 @@ impl BudgetLayer {
         self.budgets.snapshot()
     }
 
+    /// One budget: that of a `key`, or with `None` the only one of a layer that has no
+    /// [`key`](Self::key). With a store, this is the whole fleet's count, read afresh.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot be reached, or `key` does not suit the layer.
+    pub async fn spending(&self, key: Option<&str>) -> Result<BudgetSnapshot, Refusal> {
+        let keyed = self.budgets.keyed();
+        let budget = keyed.table.peek(&self.key_of(key)?, Some(keyed.limit()));
+        budget.refresh().await?;
+        Ok(budget.snapshot())
+    }
+
+    /// Replaces the limit in this process, for every key. What has been spent still counts.
+    #[track_caller]
+    pub fn set_limit(&self, limit: f64) {
+        self.budgets.keyed().set_limit(nanos(Amount::of("limit", limit)));
+    }
+
+    /// Adds `amount` to one budget until the end of its period. With a store, all processes see that.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spending`](Self::spending), or if `max_budgets` is reached. Nothing is changed then.
+    #[track_caller]
+    pub fn top_up(
+        &self,
+        key: Option<&str>,
+        amount: f64,
+    ) -> impl Future<Output = Result<(), Refusal>> + Send {
+        let amount = nanos(Amount::of("amount", amount));
+        self.change(key, move |budget| budget.top_up(amount))
+    }
+
+    /// Forgets what one budget has spent in this period, and its top-ups.
+    ///
+    /// # Errors
+    ///
+    /// As for [`top_up`](Self::top_up).
+    pub async fn reset(&self, key: Option<&str>) -> Result<(), Refusal> {
+        self.change(key, Budget::reset).await
+    }
+
+    async fn change(&self, key: Option<&str>, change: impl Fn(&Budget)) -> Result<(), Refusal> {
+        Budget::change_all(&[self.budgets.keyed().get(&self.key_of(key)?)?], change).await
+    }
+
+    fn key_of(&self, key: Option<&str>) -> Result<Key<'static>, Refusal> {
+        let problem = match (key, self.has_keys()) {
+            (Some(key), true) => return Ok(Key::given(key.into())),
+            (None, false) => return Ok(Key::named(GLOBAL)),
+            (Some(_), false) => "this layer has one budget, and no keys",
+            (None, true) => "this layer has a budget for each key, so one must be named",
+        };
+        Err(Refusal::new(RefusalKind::LayerFailed, problem))
+    }
+
+    pub(crate) fn has_keys(&self) -> bool {
+        self.budgets.settings.key.is_some()
+    }
+
+    /// Takes the limit of `new`, if that is for the same period and name.
+    pub(crate) fn reload(&self, new: &Self) {
+        if self.budgets.settings.is_like(&new.budgets.settings) && !self.has_keys() {
+            self.set_limit(new.budgets.settings.limit.0);
+        }
+    }
+
+    /// The part of a `TenantLayer` that pays from the budgets of plans.
+    pub(crate) fn of_plans(plans: Arc<PlanBudgets>, prices: Prices) -> Self {
+        Self { budgets: Arc::new(Budgets::of_plans(plans, prices)) }
+    }
+
     pub(crate) fn from_settings(settings: Settings, prices: Prices) -> Self {
         Self { budgets: Arc::new(Budgets::new(settings, prices)) }
     }
@@ -161,11 +241,17 @@ impl_layer!(BudgetLayer);
 impl Middleware for BudgetLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.budgets.keep_published();
-        let reservation = match self.budgets.reserve(call).await {
+        let mut reservation = match self.budgets.reserve(call).await {
             Ok(reservation) => reservation,
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
-        let mut reply = next.call(call).await?;
+        let mut reply = match reservation.as_mut().and_then(Reservation::take_unsent) {
+            Some(unsent) => {
+                let send = SendWatch::start(&call.state);
+                unsent.until_sent(next.call(call), send).await?
+            }
+            None => next.call(call).await?,
+        };
         if let Some(reservation) = reservation.filter(|_| reply.refusal().is_none()) {
             reply.on_end(|ending| reservation.settle(ending));
         }
@@ -174,8 +260,10 @@ impl Middleware for BudgetLayer {
 
     fn configure(&self, chain: &mut ChainSettings) {
         chain.keys.extend(self.budgets.settings.key.clone());
-        chain.has_prices = true;
-        chain.has_budget = true;
+        if !self.budgets.settings.is_of_plans || !self.prices().is_empty() {
+            chain.has_prices = true;
+            chain.has_budget = true;
+        }
     }
 }
 

@@ -2,14 +2,15 @@
 
 use tokio::time::Instant;
 
-use super::budget::Hold;
+use super::owners::Holds;
 use super::quote::Quote;
+use super::unsent::UnsentCall;
 use crate::call::{Call, SendWatch};
 use crate::provider::Ending;
 
 /// Dropping it pays for the attempt, and frees what was held.
 pub(super) struct Reservation {
-    hold: Hold,
+    holds: Holds,
     quote: Quote,
     send: SendWatch,
     began: Instant,
@@ -18,9 +19,14 @@ pub(super) struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn new(hold: Hold, quote: Quote, call: &Call) -> Self {
+    pub(super) fn new(holds: Holds, quote: Quote, call: &Call) -> Self {
         let send = SendWatch::start(&call.state);
-        Self { hold, quote, send, began: Instant::now(), cost: None }
+        Self { holds, quote, send, began: Instant::now(), cost: None }
+    }
+
+    /// What counts the attempt among its tenant's unsent calls, if anything does.
+    pub(super) fn take_unsent(&mut self) -> Option<UnsentCall> {
+        self.holds.unsent.take()
     }
 
     pub(super) fn settle(mut self, ending: &Ending) {
@@ -31,7 +37,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.send.is_sent() {
-            self.hold.cost = self.cost.unwrap_or_else(|| self.quote.cost_without_answer());
+            self.holds.pay(self.cost.unwrap_or_else(|| self.quote.cost_without_answer()));
         }
     }
 }

@@ -1,38 +1,44 @@
 //! The `[budget]` table.
 
-use serde::{Deserialize, Deserializer};
+use std::sync::Arc;
+
+use serde::Deserialize;
 
 use crate::admission::{Calendar, OnAlert};
 use crate::call::KeyFn;
-use crate::endpoint::DEFAULT_KEYS;
+use crate::endpoint::DEFAULT_TENANTS;
 use crate::fleet::{LayerName, Store};
 use crate::support::backlog;
-use crate::support::setting::{Amount, Count, Expect, Share, Wait, Window};
+use crate::support::clock::Clock;
+use crate::support::setting::{Amount, Count, Share, Wait};
+use crate::wait::QueueGroup;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
-    pub(super) limit: Amount,
-    #[serde(default = "daily", deserialize_with = "period")]
-    pub(super) per: Calendar,
+    pub(crate) limit: Amount,
     #[serde(default)]
-    pub(super) alert_at: Vec<Share>,
+    pub(crate) per: Calendar,
     #[serde(default)]
-    pub(super) allow_unpriced: bool,
+    pub(crate) alert_at: Vec<Share>,
     #[serde(default)]
-    pub(super) refuse_uncounted: bool,
+    pub(crate) allow_unpriced: bool,
+    #[serde(default)]
+    pub(crate) refuse_uncounted: bool,
     #[serde(default = "default_keys")]
-    pub(super) max_budgets: Count,
-    pub(super) max_wait: Option<Wait>,
+    pub(crate) max_budgets: Count,
+    pub(crate) max_wait: Option<Wait>,
     #[serde(default = "default_bytes")]
-    pub(super) max_queue_bytes: Count,
-    pub(super) name: Option<LayerName>,
+    pub(crate) max_queue_bytes: Count,
+    pub(crate) name: Option<LayerName>,
     #[serde(skip)]
-    pub(super) key: Option<KeyFn>,
+    pub(crate) key: Option<KeyFn>,
     #[serde(skip)]
-    pub(super) on_alert: Option<OnAlert>,
+    pub(crate) on_alert: Option<OnAlert>,
     #[serde(skip)]
-    pub(super) store: Option<Store>,
+    pub(crate) store: Option<Store>,
+    #[serde(skip)]
+    pub(crate) is_of_plans: bool,
 }
 
 impl Settings {
@@ -44,38 +50,41 @@ impl Settings {
             alert_at: Vec::new(),
             allow_unpriced: false,
             refuse_uncounted: false,
-            max_budgets: DEFAULT_KEYS,
+            max_budgets: DEFAULT_TENANTS,
             max_wait: None,
             max_queue_bytes: backlog::DEFAULT_BYTES,
             name: None,
             key: None,
             on_alert: None,
             store: None,
+            is_of_plans: false,
         }
     }
 
-    /// The limit in billionths, which is what budgets count in.
-    pub(super) fn nanos(&self) -> u64 {
-        (self.limit.0 * 1e9).round() as u64
+    /// For the budgets of plans, which each have their own limit and period.
+    pub(crate) fn of_plans() -> Self {
+        Self { is_of_plans: true, ..Self::new(0.0, Calendar::Monthly) }
+    }
+
+    /// True if both would count in the same record of a store.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.per == other.per && self.name == other.name
+    }
+
+    pub(super) fn queues(&self) -> Arc<QueueGroup> {
+        QueueGroup::new(None, self.max_queue_bytes, Clock::start())
     }
 }
 
-fn daily() -> Calendar {
-    Calendar::Every(std::time::Duration::from_secs(86_400))
+/// An amount in billionths, which is what budgets count in.
+pub(super) fn nanos(amount: Amount) -> u64 {
+    (amount.0 * 1e9).round() as u64
 }
 
 fn default_keys() -> Count {
-    DEFAULT_KEYS
+    DEFAULT_TENANTS
 }
 
 fn default_bytes() -> Count {
     backlog::DEFAULT_BYTES
-}
-
-fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Calendar, D::Error> {
-    let parse = |text: &str| match text {
-        "month" => Some(Calendar::Monthly),
-        _ => Window::parse(text).map(|window| Calendar::Every(window.0)),
-    };
-    Expect { valid: "\"month\", or a duration such as \"1h\" or \"1d\"", parse }.read(from)
 }

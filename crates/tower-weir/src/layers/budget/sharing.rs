@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::budget::{Budget, Hold, Need, Spending, State};
+use super::budget::{Budget, Hold, Need, State, Tally};
 use crate::fleet::protocol::{Answer, Exchange};
 use crate::fleet::{Member, Step};
 use crate::wait::{self, Queued};
@@ -13,8 +13,8 @@ impl Member for Budget {
     type Asked = Vec<Queued<Need>>;
 
     fn prepare(&self) -> Step<Self::Asked> {
-        let State { spending, held, .. } = &mut *self.state.lock();
-        let Spending::Shared(shared) = spending else { return Step::Stop };
+        let State { tally, held, .. } = &mut *self.state.lock();
+        let Tally::Shared(shared) = tally else { return Step::Stop };
         if shared.is_degraded() {
             self.queue.wake();
         }
@@ -31,8 +31,8 @@ impl Member for Budget {
 
     fn receive(self: &Arc<Self>, exchange: &Exchange, claims: Self::Asked, answer: Option<Answer>) {
         let mut state = self.state.lock();
-        let (State { spending, held, moved_at, .. }, now) = (&mut *state, self.clock.now());
-        let Spending::Shared(shared) = spending else { return };
+        let (State { tally, held, moved_at, .. }, now) = (&mut *state, self.clock.now());
+        let Tally::Shared(shared) = tally else { return };
         let result = shared.receive(held, exchange, &amounts_of(&claims), answer, now);
         if result.granted > 0 {
             *moved_at = now;
@@ -47,6 +47,7 @@ impl Member for Budget {
         }
         // The driver must look even if the queue is empty now, or it would sleep on for minutes.
         self.queue.driver().wake();
+        self.on_answer.notify_waiters();
         self.raise(result.thresholds);
     }
 }

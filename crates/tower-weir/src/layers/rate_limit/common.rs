@@ -38,7 +38,11 @@ impl Common {
         let global = settings.quota_set(settings.global.clone(), clock);
         let max_queue = settings.max_queue.unwrap_or(DEFAULT_QUEUE);
         let max_bytes = settings.max_queue_bytes.unwrap_or(backlog::DEFAULT_BYTES);
-        let side = if settings.is_inbound { "inbound" } else { "outbound" };
+        let side = match settings {
+            Settings { is_of_plans: true, .. } => "plan",
+            Settings { is_inbound: true, .. } => "inbound",
+            _ => "outbound",
+        };
         let fleet = settings.store.clone().map(|store| {
             FleetLimiter::new(Fleet::new(store, side, settings.name.as_ref()), &settings.alert_at)
         });

@@ -93,6 +93,10 @@ impl Lane {
     }
 
     pub(super) fn label(&self) -> &'static str {
+        // A label for each tenant would leave none for the models.
+        if self.common.settings.is_of_plans {
+            return "(plan)";
+        }
         telemetry::label(&self.name.shown, self.is_proven.load(Relaxed))
     }
 
@@ -144,6 +148,11 @@ impl Lane {
             self.reconfigure();
             self.member_version.store(version, Relaxed);
         }
+    }
+
+    /// Gives a tenant's lane the limits of its plan.
+    pub(super) fn set_own_limits(&self, limits: Limits) {
+        self.release(|state, now| state.admission.quotas.configure(limits, now));
     }
 
     /// True in a fleet.
@@ -305,7 +314,12 @@ impl Resource for Lane {
     }
 
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
-        refusal_for(&self.name.shown, why, self.common.clock.now())
+        let is_of_plan = self.common.settings.is_of_plans;
+        refusal_for(
+            if is_of_plan { "the tenant's plan" } else { &self.name.shown },
+            why,
+            self.common.clock.now(),
+        )
     }
 
     fn has_lapsed(&self, permit: &Permit) -> bool {

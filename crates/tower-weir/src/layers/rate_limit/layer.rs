@@ -191,7 +191,11 @@ impl RateLimitLayer {
     }
 
     /// Replaces the limits of a model, or of the pool that it is in, while running.
+    ///
+    /// A limiter that is [inbound](Self::inbound) or has a [`key`](Self::key) has no lanes for
+    /// models, and logs a warning. To give tenants different limits, use a [`Plan`](crate::Plan).
     pub fn set_model_limits(&self, model: &str, limits: Limits) {
+        self.limiter.warn_if_keyed();
         let name = self.limiter.pool_of(Some(model)).unwrap_or(model).to_owned();
         self.limiter.configure(|tables| _ = tables.models.0.insert(name, limits));
     }
@@ -221,6 +225,10 @@ impl RateLimitLayer {
     /// Takes the limits of `new` while running, and says which of them it could not take.
     pub(crate) fn reload(&self, new: &Self) -> Vec<ConfigWarning> {
         self.limiter.reload(&new.limiter)
+    }
+
+    pub(crate) fn own_max_wait(&self) -> Option<Wait> {
+        self.limiter.common.settings.max_wait
     }
 
     pub(crate) fn or_store(self, store: &Store) -> Self {
@@ -267,6 +275,9 @@ impl Middleware for RateLimitLayer {
 
     fn configure(&self, chain: &mut ChainSettings) {
         let settings = &self.limiter.common.settings;
+        if !settings.models.0.is_empty() || !settings.pools.is_empty() {
+            self.limiter.warn_if_keyed();
+        }
         self.bound_reading(chain);
         chain.keys.extend(settings.key.clone());
         if let Some(header) = &settings.priority_header {

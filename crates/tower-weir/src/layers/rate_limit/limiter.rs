@@ -143,6 +143,15 @@ impl Limiter {
         self.pools.0.values().any(|pool| pool.as_deref() == Some(name))
     }
 
+    /// Tells the user that the limits which they set for a model will not apply.
+    pub(super) fn warn_if_keyed(&self) {
+        if self.common.settings.key.is_some() {
+            tracing::warn!(
+                "a model's limits have no effect, since this limiter has a lane for each key"
+            );
+        }
+    }
+
     /// Changes the limits of every lane.
     pub(super) fn configure(&self, change: impl FnOnce(&mut Tables)) {
         change(&mut self.common.tables.lock());

@@ -15,6 +15,7 @@ mod lane;
 mod layer;
 mod limiter;
 mod line;
+mod plan;
 mod refusal;
 mod reservation;
 mod settings;
@@ -22,5 +23,6 @@ mod sharing;
 mod snapshot;
 
 pub use layer::RateLimitLayer;
+pub(crate) use plan::{PlanLimitSettings, PlanLimits};
 pub(crate) use settings::Settings;
 pub use snapshot::{LaneSnapshot, QuotaSnapshot};

@@ -33,6 +33,9 @@ limit_table! {
         /// The service below is the user's own, so there is nothing to learn from its answers.
         #[serde(skip)]
         pub(super) is_inbound: bool,
+        /// Each lane is a tenant's, and has the limits of its plan.
+        #[serde(skip)]
+        pub(super) is_of_plans: bool,
     }
 }
 

@@ -36,6 +36,12 @@ impl<'a> View<'a, &'a str> for String {
     }
 }
 
+impl<'a> View<'a, Option<&'a str>> for Option<String> {
+    fn view(&'a self) -> Option<&'a str> {
+        self.as_deref()
+    }
+}
+
 impl<'a, T> View<'a, &'a [T]> for Vec<T> {
     fn view(&'a self) -> &'a [T] {
         self
