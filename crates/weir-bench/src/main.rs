@@ -1,5 +1,6 @@
 //! Benchmarks of tower-weir beside its peers. `docs/performance.md` has the figures.
 
+mod calls;
 #[cfg(feature = "disk")]
 mod disk;
 #[cfg(feature = "sockets")]
@@ -8,12 +9,15 @@ mod endurance;
 mod fleet;
 #[cfg(feature = "sockets")]
 mod gateway;
+#[cfg(feature = "groups")]
+mod groups;
 mod measure;
 mod overhead;
 mod quota;
 mod sample;
 mod scale;
 mod stack;
+mod traffic;
 
 use clap::Parser;
 
@@ -22,6 +26,11 @@ use clap::Parser;
 enum Command {
     /// How much of a quota is used and how many calls are refused, in virtual time.
     Quota(quota::Args),
+    /// How long calls wait with random arrivals, agents and a self-hosted server, in virtual time.
+    Traffic(traffic::Args),
+    /// Spreading calls over several accounts, in virtual time.
+    #[cfg(feature = "groups")]
+    Groups(groups::Args),
     /// Processes that share one quota through Redis, in real time.
     #[cfg(feature = "fleet")]
     Fleet(fleet::Args),
@@ -43,6 +52,9 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Quota(args) => quota::main(&args),
+        Command::Traffic(args) => traffic::main(&args),
+        #[cfg(feature = "groups")]
+        Command::Groups(args) => groups::main(&args),
         #[cfg(feature = "fleet")]
         Command::Fleet(args) => fleet::main(&args),
         Command::Overhead(args) => overhead::main(&args),

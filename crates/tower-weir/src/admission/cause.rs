@@ -14,7 +14,7 @@ pub(crate) enum Cause {
     Quota(Quota),
     /// The calls in flight hold the room in this quota, and any of them may end at once.
     Held(Quota),
-    /// This many calls are in flight, which is `max_concurrent`.
+    /// This many calls are in flight, which is the most that may be.
     Concurrency(u64),
     /// The provider has refused calls, so the lane is paused or slowed down.
     Throttled,

@@ -20,7 +20,7 @@ use std::time::Duration;
 use super::lane::Observation;
 use super::limits::MINUTE;
 use crate::call::{CallerId, CredentialId};
-use crate::provider::{QuotaReading, Unit, Verdict};
+use crate::provider::{Detail, QuotaReading, Unit, Verdict};
 use crate::support::clock::Time;
 use crate::support::expiring::Expiring;
 use crate::support::last_two::LastTwo;
@@ -256,6 +256,10 @@ impl<L: Clone> Credentials<L> {
         let is_fresh = now <= other.at + MINUTE;
         readings.iter().zip(&other.value).any(|pair| {
             let (Some(own), Some(other)) = pair else { return pair.0.is_some() };
+            // With no stated limit, two remainders differ whenever calls came between them.
+            if own.detail == Detail::RemainingOnly {
+                return false;
+            }
             let gap =
                 own.remaining.zip(other.remaining).map(|(own, other)| other.saturating_sub(own));
             own.limit < other.limit

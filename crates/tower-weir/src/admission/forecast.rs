@@ -3,6 +3,9 @@
 //! The input is estimated from the request's text. Each reported usage shows how far off that was,
 //! and later estimates are scaled to match. The output cannot be told from a request at all, so the
 //! forecast is the mean of recent outputs, together with their spread.
+//!
+//! Where cached input uses no quota, the part of a prompt that the provider has seen before is left
+//! out, as far as such parts have lately turned out to be cached.
 
 use std::time::Duration;
 
@@ -30,6 +33,9 @@ const USUAL_SECONDS: f64 = 30.0;
 /// What has been learned of the estimates holds for prompts up to this many times the usual size.
 const FAMILIAR_SIZES: f64 = 8.0;
 
+/// If this share of what was seen before is cached, all of it is, and the estimate was a little off.
+const CACHE_HIT: f64 = 0.8;
+
 /// What a call is expected to use.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Forecast {
@@ -38,6 +44,8 @@ pub(crate) struct Forecast {
     pub(crate) input_spread: f64,
     /// An error that all calls may share, and that so does not even out.
     pub(crate) input_bias: f64,
+    /// The share of the prompt that the provider has seen before, where a cached part is free.
+    pub(crate) seen: f64,
     pub(crate) output: u64,
     /// The output's standard deviation. `None` if the output is not a mean, but a size to hold.
     pub(crate) output_spread: Option<f64>,
@@ -52,6 +60,8 @@ pub(crate) struct Forecast {
 pub(crate) struct Forecaster {
     /// Real input over estimated input, weighted by the estimate.
     ratio: Average,
+    /// The share of what the provider had seen before that it had not cached.
+    missed: Average,
     output: Average,
     seconds: Average,
 }
@@ -59,6 +69,11 @@ pub(crate) struct Forecaster {
 impl Forecaster {
     /// Until outputs are known, the cap is held, but no more than `max_hold`.
     pub(crate) fn forecast(&self, request: &Summary, max_hold: u64) -> Forecast {
+        self.forecast_with(request, 0, max_hold)
+    }
+
+    /// The same for a request of which this many tokens would be free, if they are still cached.
+    pub(crate) fn forecast_with(&self, request: &Summary, seen: u64, max_hold: u64) -> Forecast {
         let generates = request.format.generates();
         let cap = request.cap.filter(|_| generates);
         let duration = Duration::from_secs_f64(self.seconds.mean);
@@ -67,6 +82,7 @@ impl Forecaster {
         if let Some(stated) = request.stated_output {
             return Forecast { output: stated, ..forecast };
         }
+        forecast.seen = (seen as f64 / request.input.max(1) as f64).min(1.0);
         self.calibrate(&mut forecast, request);
         if !generates {
             return forecast;
@@ -94,14 +110,20 @@ impl Forecaster {
 
     /// Scales the estimate of the input by what reported usage has shown, and says how sure it is.
     fn calibrate(&self, forecast: &mut Forecast, request: &Summary) {
-        let (text, media) =
-            (request.sure_input as f64, (request.input - request.sure_input) as f64);
+        // Some providers cache only what the caller marks, so nothing is free until it has been.
+        let missed = if self.missed.count == 0 { 1.0 } else { self.missed.mean };
+        let charged = 1.0 - forecast.seen * (1.0 - missed);
+        let text = charged * request.sure_input as f64;
+        let media = charged * (request.input - request.sure_input) as f64;
         let ratio = if self.ratio.count == 0 { 1.0 } else { self.ratio.mean };
         // Most of a tiny prompt is the chat template, which says little about a far larger one.
         let familiar = text.min(FAMILIAR_SIZES * self.ratio.weight);
         let beyond = (text - familiar) * ratio.clamp(1.0 - TEXT_ERROR, 1.0 + TEXT_ERROR);
         forecast.input = (familiar * ratio + beyond + media).round() as u64;
         forecast.input_spread = (self.ratio.spread() * familiar).hypot(MEDIA_ERROR * media);
+        // No margin could cover a miss, so rare ones get next to none.
+        let misses = self.missed.spread().min(missed) * forecast.seen * request.input as f64;
+        forecast.input_spread = forecast.input_spread.hypot(misses);
         if self.ratio.count < MEMORY {
             forecast.input_bias = TEXT_ERROR * text / f64::from(self.ratio.count + 1);
         }
@@ -113,6 +135,21 @@ impl Forecaster {
             let real = real.saturating_sub(request.input - request.sure_input);
             let estimate = request.sure_input as f64;
             self.ratio.add(real as f64 / estimate, (USUAL_INPUT / estimate).max(1.0), estimate);
+        }
+    }
+
+    /// Learns from a request of which the share `seen` was expected in the cache, where that is free.
+    pub(crate) fn learn_cached(&mut self, request: &Summary, seen: f64, usage: Usage) {
+        let (input, cached) = (usage.input_tokens(), usage.cached_input_tokens());
+        let found = cached as f64 / (seen * input.max(1) as f64);
+        let is_hit = found >= CACHE_HIT;
+        self.missed.add(if is_hit { 0.0 } else { 1.0 - found }, 1.0, seen * request.input as f64);
+        let estimate = (1.0 - seen) * request.input as f64;
+        if !is_hit {
+            self.learn_input(request, input);
+        } else if request.is_all_text && estimate >= 1.0 {
+            let usual = (USUAL_INPUT / estimate).max(1.0);
+            self.ratio.add((input - cached) as f64 / estimate, usual, estimate);
         }
     }
 

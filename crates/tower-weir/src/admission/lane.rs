@@ -7,11 +7,12 @@ use super::cause::{Blocked, Cause, NotUntil};
 use super::counter::MAX_TRANSIT;
 use super::forecast::Forecaster;
 use super::global::{Asker, GlobalLimits};
-use super::learn::{Throttle, ThrottledCall};
+use super::learn::{Counted, Served, Throttle, ThrottledCall};
 use super::limits::Quota;
 use super::load::{Candidate, ChargeRule, Estimate, Spent};
+use super::prompt_cache::{DEFAULT_PREFIXES, PromptCache};
 use super::quota_set::QuotaSet;
-use super::readings::{self, Explained, OwnSpending};
+use super::readings::{self, Explained, OwnSpending, believed};
 use super::scarcity::{Scarce, Scarcity};
 use crate::provider::{Ending, Host, QuotaReading, Refund, Summary, Unit, Verdict};
 use crate::support::clock::Time;
@@ -39,6 +40,7 @@ pub(crate) struct LaneState {
     throttle: Option<Throttle>,
     host: &'static Host,
     forecaster: Forecaster,
+    pub(crate) prompts: PromptCache,
     /// The longest recent wait for a response's head, which no call's way there can exceed.
     transit: Option<Duration>,
     /// The admitted calls that are held up below the limiter. They would all leave at once when
@@ -62,6 +64,9 @@ pub(crate) struct Booking {
     global_rule: Option<ChargeRule>,
     /// What we had spent of each announced quota by then.
     own: PerUnit<OwnSpending>,
+    counted: Counted,
+    /// The call has been tried before.
+    is_repeat: bool,
 }
 
 impl Booking {
@@ -121,6 +126,7 @@ impl LaneState {
             // An inbound caller can name any host, so none has a say.
             host: Host::of(""),
             forecaster: Forecaster::default(),
+            prompts: PromptCache::new(DEFAULT_PREFIXES),
             transit: Some(Duration::ZERO),
             delayed: 0,
         }
@@ -145,7 +151,10 @@ impl LaneState {
     pub(crate) fn candidate(&self, demand: &Demand, share: f64, now: Time) -> Candidate {
         let holds =
             self.quotas.first_calls_hold().into_iter().chain(self.global.first_calls_hold());
-        let forecast = self.forecaster.forecast(&demand.request, holds.min().unwrap_or(BLIND_HOLD));
+        let prompt = demand.request.prefixes.as_deref().filter(|_| self.cached_is_free());
+        let seen = prompt.map_or(0, |prompt| self.prompts.cached(prompt, now));
+        let hold = holds.min().unwrap_or(BLIND_HOLD);
+        let forecast = self.forecaster.forecast_with(&demand.request, seen, hold);
         let rule = ChargeRule::of(self.host).under(&self.quotas.limits);
         Candidate {
             estimate: Estimate { forecast, rule, at: now },
@@ -171,7 +180,7 @@ impl LaneState {
             return NotUntil::uncertain(ON_CHANGE, Cause::Departure);
         }
         let tokens = expected_tokens(&candidate.estimate);
-        throttle.not_until(tokens, candidate.attempts, self.quotas.in_flight.calls())
+        throttle.not_until(tokens, self.quotas.in_flight.calls(), candidate.now())
     }
 
     /// Whether the global limits let the call go now. This books nothing.
@@ -186,16 +195,16 @@ impl LaneState {
         let global_rule = self.global.book(candidate, asker).map_err(Blocked::globally)?;
         let estimate = candidate.estimate;
         self.quotas.book_for(rank.tenant(), &estimate);
-        if let Some(throttle) = &mut self.throttle {
-            throttle.book(expected_tokens(&estimate), || self.quotas.rpm(), estimate.at);
-        }
+        let counted = self.throttle.as_mut().map_or_else(Counted::default, |throttle| {
+            throttle.book(expected_tokens(&estimate), || self.quotas.rpm(), estimate.at)
+        });
         let mut own = PerUnit::<OwnSpending>::default();
         for state in self.quotas.quotas.iter().filter(|state| state.announced.is_some()) {
             let unit = state.quota.unit;
             own[unit as usize] =
                 OwnSpending::of(state, self.quotas.in_flight.load(unit), estimate.at);
         }
-        Ok(Booking { estimate, global_rule, own })
+        Ok(Booking { estimate, global_rule, own, counted, is_repeat: candidate.attempts > 0 })
     }
 
     /// Notes what holds back the call whose turn it is, as that is what tenants get shares of.
@@ -231,13 +240,14 @@ impl LaneState {
     ) {
         let Some(throttle) = &mut self.throttle else { return };
         let (estimate, booked_at) = (&booking.estimate, booking.estimate.at);
-        // An exhausted quota may be one credential's alone.
+        let (verdict, host) = (observation.verdict, self.host);
         let readings = observation.readings.iter().flatten();
-        let readings = readings.filter(|_| observation.verdict != Verdict::QuotaExhausted);
+        let readings = readings.filter_map(|reading| believed(reading, verdict, estimate, host));
         for reading in readings.clone() {
             let own = booking.own[reading.unit as usize];
-            let explained = Explained { booked_at, own, by_peers: by_peers(reading.unit) };
-            readings::follow(&mut self.quotas, reading, explained, now);
+            let (by_peers, is_accepted) = (by_peers(reading.unit), verdict == Verdict::Success);
+            let explained = Explained { booked_at, own, by_peers, is_accepted };
+            readings::follow(&mut self.quotas, &reading, explained, now);
         }
 
         let took = now.saturating_sub(booked_at).min(MAX_TRANSIT);
@@ -253,10 +263,19 @@ impl LaneState {
                 }
             }
             let rpm = self.quotas.rpm();
-            throttle.note_throttled(&ThrottledCall { booked_at, hint, is_explained, rpm }, now);
+            let Booking { counted, is_repeat, .. } = *booking;
+            let call = ThrottledCall { counted, is_repeat, hint, is_explained, rpm };
+            throttle.note_throttled(&call, now);
         } else if observation.verdict == Verdict::Success {
-            throttle.note_accepted(booked_at, readings.count() > 0, now);
+            throttle.note_accepted(&booking.counted, readings.count() > 0, now);
             readings::forget_stale(&mut self.quotas, now);
+        }
+    }
+
+    /// The provider has begun to answer a call, and so has its prompt in the cache.
+    pub(crate) fn note_answered(&mut self, booking: &Booking, request: &Summary, now: Time) {
+        if let Some(prompt) = request.prefixes.as_deref().filter(|_| self.cached_is_free()) {
+            self.prompts.note_answered(prompt, booking.estimate.at, now);
         }
     }
 
@@ -277,19 +296,38 @@ impl LaneState {
             }
             CallEnding::Answered(ending) => self.spent_by(estimate, request, ending, now),
         };
+        self.learn_concurrency(estimate, ending, spent, now);
         self.quotas.settle(estimate, spent, now);
         let is_bad =
             matches!(ending, CallEnding::Answered(it) if it.verdict == Verdict::CallerError);
         if is_bad && spent == Spent::Request {
             self.count_bad_request(estimate);
         }
-        if let (Some(throttle), Spent::Nothing | Spent::Request) = (&mut self.throttle, spent) {
-            throttle.unbook(expected_tokens(estimate), estimate.at);
+        if let Some(throttle) = &mut self.throttle {
+            throttle.settle(&booking.counted, spent.tokens());
         }
         if let Some(estimate) = booking.global_estimate() {
             self.global.settle(&estimate, spent, now);
         }
         spent
+    }
+
+    fn learn_concurrency(&mut self, call: &Estimate, ending: CallEnding, spent: Spent, now: Time) {
+        let QuotaSet { concurrency: Some(concurrency), limits, in_flight, .. } = &mut self.quotas
+        else {
+            return;
+        };
+        let Spent::Tokens { input, output } = spent else { return };
+        let ending = if let CallEnding::Answered(ending) = ending { Some(ending) } else { None };
+        let usage = ending.and_then(|ending| ending.usage);
+        let served = Served {
+            took: now.saturating_sub(call.at),
+            input: usage.map_or(input, |it| it.input_tokens() - it.cached_input_tokens()),
+            output,
+            is_whole: ending.is_some_and(|ending| ending.verdict == Verdict::Success),
+            in_flight: in_flight.calls(),
+        };
+        concurrency.note(&served, limits.max_concurrent.map_or(u64::MAX, |most| most.0));
     }
 
     /// What an answered call used. Its usage also teaches the forecaster.
@@ -324,7 +362,10 @@ impl LaneState {
             self.forecaster.learn_output(request, output, now.saturating_sub(call.at));
         }
         if !usage.is_estimated() {
-            self.forecaster.learn_input(request, input);
+            match call.forecast.seen {
+                0.0 => self.forecaster.learn_input(request, input),
+                seen => self.forecaster.learn_cached(request, seen, usage),
+            }
             return Spent::Tokens { input, output };
         }
         // A provider may go on generating for a caller that has gone.
@@ -388,6 +429,7 @@ impl LaneState {
     pub(crate) fn forget_learned(&mut self, latest: Time, now: Time) -> Time {
         let paused_until = self.paused_until();
         self.quotas.quotas.retain(|state| state.announced.is_none());
+        self.quotas.choose_counters(now);
         if let Some(throttle) = &mut self.throttle {
             *throttle = Throttle::new(true, self.host.is_paced);
             throttle.pause_until(paused_until.min(latest).max(now));

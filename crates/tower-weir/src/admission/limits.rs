@@ -100,6 +100,7 @@ macro_rules! limit_table {
             output_tpm: $crate::support::setting::Count,
             quotas: Vec<$crate::admission::Quota>,
             max_concurrent: $crate::support::setting::Count,
+            adaptive_concurrency: bool,
             utilization: $crate::support::setting::Share,
             algorithm: $crate::admission::Algorithm,
             burst_factor: $crate::support::setting::Factor,
@@ -156,9 +157,15 @@ macro_rules! limit_setters {
             output_tpm(tokens: u64) as Count;
             /// The most calls at once. A call lasts until its body ends.
             max_concurrent(calls: u64) as Count;
+            /// Finds how many calls the server can run at once, and queues the rest on our side,
+            /// where priorities and fair shares apply. It is for servers that never refuse a call,
+            /// such as vLLM, llama.cpp and Ollama. `max_concurrent` is then its ceiling. Global
+            /// limits ignore it.
+            adaptive_concurrency(is_on: bool);
             /// The share of each quota to use, learned ones too. The default is 1.
             utilization(share: f64) as Share;
-            /// How each quota is spread over its window. The default is a sliding window.
+            /// How each quota is spread over its window. The default is a sliding window, or a
+            /// token bucket where the provider's headers show one that is no larger.
             algorithm(algorithm: Algorithm);
             /// The size of a token bucket, as a multiple of its quota. The default is 1. The other
             /// algorithms ignore it.
@@ -237,6 +244,8 @@ impl Limits {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.max_concurrent.is_none() && self.all_quotas().next().is_none()
+        self.max_concurrent.is_none()
+            && self.adaptive_concurrency != Some(true)
+            && self.all_quotas().next().is_none()
     }
 }

@@ -175,6 +175,16 @@ pub(crate) enum Spent {
     },
 }
 
+impl Spent {
+    /// `None` if the provider did no work.
+    pub(crate) fn tokens(self) -> Option<u64> {
+        match self {
+            Self::Tokens { input, output } => Some(input + output),
+            Self::Nothing | Self::Request => None,
+        }
+    }
+}
+
 /// What a call that has ended is charged in one unit.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct FinalCharge {

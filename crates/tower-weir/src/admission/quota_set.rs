@@ -2,7 +2,9 @@
 
 use super::alert::Crossing;
 use super::cause::{Cause, NotUntil};
-use super::limits::{Limits, MINUTE, Quota};
+use super::counter::Counter;
+use super::learn::{Concurrency, READING_LIFETIME};
+use super::limits::{Algorithm, Limits, MINUTE, Quota};
 use super::load::{Candidate, Estimate, InFlight, Spent};
 use super::quota_state::QuotaState;
 use super::scarcity::Scarce;
@@ -26,6 +28,10 @@ pub(crate) struct QuotaSet {
     /// One for each quota in `limits`, and one for each that the provider has announced.
     pub(crate) quotas: Vec<QuotaState>,
     pub(crate) in_flight: InFlight,
+    /// Set with `adaptive_concurrency`.
+    pub(super) concurrency: Option<Box<Concurrency>>,
+    /// Other processes spend these quotas too. All must count them alike, so none learns a bucket.
+    pub(crate) is_shared: bool,
     /// Alerts call the user, so they wait here until whoever holds the lock has let go of it.
     pub(crate) crossings: Vec<Crossing>,
     /// What last held a call back.
@@ -41,6 +47,8 @@ impl QuotaSet {
             limits: Limits::new(),
             quotas: Vec::new(),
             in_flight: InFlight::default(),
+            concurrency: None,
+            is_shared: false,
             crossings: Vec::new(),
             scarce: Scarce::default(),
             spread: Spread::default(),
@@ -54,6 +62,10 @@ impl QuotaSet {
     /// Changes the limits. What has been spent in a window that remains still counts.
     pub(crate) fn configure(&mut self, limits: Limits, now: Time) {
         self.limits = limits;
+        let known = self.concurrency.take();
+        if self.limits.adaptive_concurrency == Some(true) {
+            self.concurrency = Some(known.unwrap_or_else(|| Box::new(Concurrency::new())));
+        }
         let mut old = std::mem::take(&mut self.quotas);
         for quota in self.limits.clone().all_quotas() {
             let is_same =
@@ -67,6 +79,41 @@ impl QuotaSet {
                 self.add_learned(learned.quota, Some(learned), now).announced = Some(announced);
             }
         }
+        self.choose_counters(now);
+    }
+
+    /// False if the user has chosen an algorithm that allows less than a token bucket.
+    pub(super) fn may_learn_buckets(&self) -> bool {
+        !self.is_shared && self.limits.algorithm.is_none_or(|it| it == Algorithm::TokenBucket)
+    }
+
+    /// Has each quota go by its bucket where the provider has shown one. That includes a configured
+    /// quota that is at least as large, while a smaller one is the user's ceiling for every window.
+    pub(super) fn choose_counters(&mut self, now: Time) {
+        let may_learn_buckets = self.may_learn_buckets();
+        let mut shown = [None; Unit::ALL.len()];
+        for state in &mut self.quotas {
+            let Some(announced) = &state.announced else { continue };
+            state.is_bucket =
+                may_learn_buckets && state.bucket.is_some() && announced.is_bucket(state.quota);
+            if state.is_bucket {
+                shown[state.quota.unit as usize] = Some((state.quota, state.spent().used(now)));
+            }
+        }
+        for state in self.quotas.iter_mut().filter(|state| state.announced.is_none()) {
+            let shown = shown[state.quota.unit as usize].filter(|(quota, _)| {
+                let is_sliding = matches!(state.counter, Counter::Sliding(_));
+                is_sliding
+                    && quota.window == state.quota.window
+                    && quota.amount <= state.quota.amount
+            });
+            match shown {
+                Some((_, missing)) if !state.is_bucket => state.add_bucket(missing, now),
+                Some(_) => {}
+                None => state.bucket = None,
+            }
+            state.is_bucket = shown.is_some();
+        }
     }
 
     /// Adds a quota that the provider has announced.
@@ -78,7 +125,15 @@ impl QuotaSet {
     ) -> &mut QuotaState {
         // Only a sliding window is sure to fit a provider whose algorithm is not known.
         let sliding = Limits { utilization: self.limits.utilization, ..Limits::new() };
-        self.add(QuotaState::new(quota, &sliding, &self.alert_at, self.clock), replaced, now)
+        let missing = replaced.as_ref().and_then(|old| Some(old.bucket.as_ref()?.used(now)));
+        // A longer quota has no short peaks to gain from, and is followed by its headers alone.
+        let may_be_bucket = !self.is_shared && quota.window <= READING_LIFETIME;
+        let state = QuotaState::new(quota, &sliding, &self.alert_at, self.clock);
+        let state = self.add(state, replaced, now);
+        if may_be_bucket {
+            state.add_bucket(missing.unwrap_or(u64::MAX).min(state.counter.used(now)), now);
+        }
+        state
     }
 
     /// The new quota continues the count of the one it replaces, or begins with what is in flight.
@@ -108,17 +163,34 @@ impl QuotaSet {
             Some(most) if self.in_flight.calls() >= most.0 => {
                 NotUntil::uncertain(ON_CHANGE, Cause::Concurrency(most.0))
             }
-            _ => NotUntil::NOW,
+            _ => self.learned_slot(),
         };
         let start =
             slot.and(self.spread.not_until(&candidate.estimate, &self.quotas, &self.in_flight));
         self.binding().fold(start, |all, it| all.and(it.not_until(candidate, &self.in_flight)))
     }
 
-    /// The same for the announced quotas alone.
+    /// When there is a slot within what the server has been found to run at once.
+    fn learned_slot(&self) -> NotUntil {
+        match self.concurrency.as_ref().map(|it| it.limit()) {
+            Some(most) if self.in_flight.calls() >= most => {
+                NotUntil::uncertain(ON_CHANGE, Cause::Concurrency(most))
+            }
+            _ => NotUntil::NOW,
+        }
+    }
+
+    /// The most calls that may be out at once, whether that was set or has been found.
+    pub(crate) fn most_calls(&self) -> Option<u64> {
+        let found = self.concurrency.as_ref().map(|it| it.limit());
+        found.into_iter().chain(self.limits.max_concurrent.map(|most| most.0)).min()
+    }
+
+    /// When a call fits what has been learned, without the limits that the user has set.
     pub(super) fn learned_not_until(&self, candidate: &Candidate) -> NotUntil {
         let learned = self.binding().filter(|state| state.announced.is_some());
-        learned.fold(NotUntil::NOW, |all, it| all.and(it.not_until(candidate, &self.in_flight)))
+        learned
+            .fold(self.learned_slot(), |all, it| all.and(it.not_until(candidate, &self.in_flight)))
     }
 
     /// Books a call, and notes whose it is.
@@ -144,13 +216,12 @@ impl QuotaSet {
 
     /// The share of the fullest limit that is free, or `None` if there is no limit.
     pub(crate) fn room(&self, now: Time) -> Option<f64> {
-        let slots =
-            self.limits.max_concurrent.map(|most| self.in_flight.calls() as f64 / most.0 as f64);
+        let slots = self.most_calls().map(|most| self.in_flight.calls() as f64 / most as f64);
         let quotas = self.binding().map(|state| {
             let held = self.in_flight.load(state.quota.unit);
             let others = state.announced.as_ref().map_or(0.0, |it| it.spent_by_others());
             let taken =
-                state.counter.used(now) as f64 + held.fixed_hold + held.output_mean + others;
+                state.spent().used(now) as f64 + held.fixed_hold + held.output_mean + others;
             taken / (state.allowed as f64 * state.burst)
         });
         quotas.chain(slots).reduce(f64::max).map(|fullest| 1.0 - fullest)
@@ -174,7 +245,7 @@ impl QuotaSet {
             let size = state.quota.amount as f64 * state.burst.max(1.0);
             matches!(state.quota.unit, Unit::Tokens | Unit::InputTokens)
                 && request.sure_input as f64 > size * tolerance
-                && state.announced.as_ref().is_none_or(|announced| announced.is_recent(now))
+                && state.announced.as_ref().is_none_or(|announced| announced.is_limit_sure(now))
         };
         self.binding().find(is_too_small).map(|state| state.quota)
     }

@@ -33,6 +33,10 @@ pub(crate) struct QuotaState {
     /// Counts each output from when it was generated, so that it also lapses sooner. Providers do
     /// either, and one count that erred both ways would waste a call's duration in every window.
     pub(crate) as_generated: Option<Counter>,
+    /// The same spending as a token bucket has it, for a quota that the provider may keep as one.
+    pub(super) bucket: Option<Counter>,
+    /// The provider does keep it as one, so that `bucket` decides in place of the other two.
+    pub(super) is_bucket: bool,
     /// When the counter began. It took over all that was in flight then.
     pub(super) began: Time,
     /// Set if the provider, and not the user, stated this quota.
@@ -70,6 +74,8 @@ impl QuotaState {
             burst,
             counter,
             as_generated: counts_twice.then(|| Counter::Sliding(Sliding::new(quota.window))),
+            bucket: None,
+            is_bucket: false,
             began: Time::ZERO,
             announced: None,
             even_flow: is_even.then(Pacer::default),
@@ -93,15 +99,26 @@ impl QuotaState {
         self.sliding_windows().for_each(|count| count.window = window);
     }
 
+    /// Also counts as a token bucket from now on, which lacks this much.
+    pub(super) fn add_bucket(&mut self, missing: u64, now: Time) {
+        let bucket = Counter::Bucket(Bucket::new(self.allowed, self.quota.window));
+        self.bucket.insert(bucket).add(now, missing.min(self.allowed));
+    }
+
+    /// The counter that decides whether a call fits.
+    pub(crate) fn spent(&self) -> &Counter {
+        self.bucket.as_ref().filter(|_| self.is_bucket).unwrap_or(&self.counter)
+    }
+
     pub(super) fn begin_with(&mut self, amount: u64, now: Time) {
         self.began = now;
         self.last_booked = now;
         self.counters().for_each(|counter| counter.add(now, amount));
     }
 
-    /// Its counter, and then its second one, if it has that.
+    /// Its counter, and then the other two, as far as it has them.
     pub(crate) fn counters(&mut self) -> impl Iterator<Item = &mut Counter> {
-        std::iter::once(&mut self.counter).chain(&mut self.as_generated)
+        std::iter::once(&mut self.counter).chain(&mut self.as_generated).chain(&mut self.bucket)
     }
 
     pub(super) fn sliding_windows(&mut self) -> impl Iterator<Item = &mut Sliding> {
@@ -121,11 +138,12 @@ impl QuotaState {
         }
         let duration = candidate.estimate.forecast.duration;
         let timing = Timing { now, transit: candidate.transit, duration };
+        let as_generated = self.as_generated.as_ref().filter(|_| !self.is_bucket);
         let view = QuotaView {
             size: portion(self.allowed, self.burst * candidate.share) as f64,
             window: self.quota.window,
-            spent: &self.counter,
-            spent_as_generated: self.as_generated.as_ref().unwrap_or(&self.counter),
+            spent: self.spent(),
+            spent_as_generated: as_generated.unwrap_or(self.spent()),
             in_flight: (in_flight.calls() > 0).then(|| in_flight.load(unit)),
             last_booked: self.last_booked,
             ahead: 0.0,
@@ -136,7 +154,7 @@ impl QuotaState {
             is_held.set(is_held.get() || fit.is_held);
             fit.at
         };
-        let fits = match &self.announced {
+        let fits = match self.announced.as_ref().filter(|_| !self.is_bucket) {
             // Others may spend this quota too, so that less than all of it is ours.
             Some(announced) => announced.not_until(self.quota, view.size, fits_within, now),
             None => fits_within(view.size),
@@ -161,6 +179,13 @@ impl QuotaState {
         let as_generated = self.as_generated.as_ref().unwrap_or(&self.counter).used(lapsed) as f64
             + in_flight.generated(time, self.quota.window);
         as_generated.max(self.counter.used(lapsed) as f64)
+    }
+
+    /// The same for a provider that keeps a token bucket.
+    pub(super) fn most_missing(&self, in_flight: Load, time: Time) -> f64 {
+        let bucket = self.bucket.as_ref().unwrap_or(&self.counter);
+        bucket.used(time.saturating_sub(MAX_TRANSIT)) as f64
+            + in_flight.generated(time, self.quota.window)
     }
 
     pub(super) fn book(&mut self, call: &Estimate, crossings: &mut Vec<Crossing>) {
@@ -208,24 +233,18 @@ impl QuotaState {
     }
 
     fn bounded(&self, amount: u64) -> u64 {
-        match self.counter {
+        match self.bucket.as_ref().unwrap_or(&self.counter) {
             Counter::Bucket(_) => amount.min(portion(self.allowed, MOST_DEBT.max(self.burst))),
             _ => amount,
         }
     }
 
     /// Changes the counter, and notes the alert thresholds that this passes.
-    fn count(
-        &mut self,
-        now: Time,
-        crossings: &mut Vec<Crossing>,
-        change: impl FnOnce(&mut Counter),
-    ) {
-        if self.thresholds.is_empty() || self.is_redundant() {
-            return change(&mut self.counter);
-        }
-        let from = self.fullness(now);
-        change(&mut self.counter);
+    fn count(&mut self, now: Time, crossings: &mut Vec<Crossing>, change: impl Fn(&mut Counter)) {
+        let has_alerts = !self.thresholds.is_empty() && !self.is_redundant();
+        let from = has_alerts.then(|| self.fullness(now));
+        std::iter::once(&mut self.counter).chain(&mut self.bucket).for_each(change);
+        let Some(from) = from else { return };
         let quiet_until = match &self.counter {
             Counter::Period(period) => period.ends(now),
             _ => now + self.quota.window,
@@ -238,7 +257,7 @@ impl QuotaState {
 
     /// The share of the quota that is in use.
     fn fullness(&self, now: Time) -> f64 {
-        self.counter.used(now) as f64 / (self.quota.amount as f64 * self.burst)
+        self.spent().used(now) as f64 / (self.quota.amount as f64 * self.burst)
     }
 
     /// True for a learned quota that adds nothing to a configured one.

@@ -151,7 +151,7 @@ fn can_be_spread(state: &QuotaState) -> bool {
 
 /// True if `call` would take the quota past what may be spent in a burst.
 fn is_mostly_spent(state: &QuotaState, call: &Estimate, in_flight: &InFlight) -> bool {
-    let (unit, used) = (state.quota.unit, state.counter.used(call.at) as f64);
+    let (unit, used) = (state.quota.unit, state.spent().used(call.at) as f64);
     let held = in_flight.load(unit);
     used + held.fixed_hold + held.output_mean + call.load(unit).total()
         > BURST * state.allowed as f64
@@ -160,7 +160,7 @@ fn is_mostly_spent(state: &QuotaState, call: &Estimate, in_flight: &InFlight) ->
 /// The gap at which calls like this one could go on until the window has turned over.
 fn gap_in(state: &QuotaState, call: &Estimate, in_flight: &InFlight) -> Option<Gap> {
     // A bucket refills evenly by itself.
-    let Counter::Sliding(window) = &state.counter else { return None };
+    let Counter::Sliding(window) = state.spent() else { return None };
     let (unit, now) = (state.quota.unit, call.at);
     let (need, held) = (call.load(unit).total(), in_flight.load(unit));
     let (size, taken) = (state.allowed as f64, window.used(now) as f64 + held.fixed_hold);

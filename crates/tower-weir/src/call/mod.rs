@@ -55,7 +55,7 @@ pub use reply::{Refusal, RefusalKind};
 pub use report::Report;
 pub(crate) use request::{Call, Recorder, Reuse};
 pub(crate) use scoped::Scoped;
-pub(crate) use settings::{ChainSettings, KeyFn, Routing};
+pub(crate) use settings::{ChainSettings, ForecastsCache, KeyFn, Routing};
 pub(crate) use state::{CallEnd, CallState, Origin, SendWatch};
 pub use tenant::Tenant;
 pub(crate) use tenant::{NameFn, Naming, Standing, TenantId};

@@ -140,7 +140,8 @@ impl Call {
     fn is_described_by(&self, info: &RequestInfo) -> bool {
         let (Some(scanned), Some(body)) = (&info.scanned, self.body()) else { return false };
         self.settings.reads_like(&info.settings)
-            && (info.summary.prefixes.is_some() || !self.settings.wants_prefixes())
+            && (info.summary.prefixes.is_some()
+                || !self.settings.wants_prefixes(&self.head.uri, body.len()))
             && scanned.is_same_as(&self.head, body)
     }
 
@@ -267,8 +268,10 @@ impl Call {
                 return Arc::new(Summary::of_large(&self.head, body, self.format.clone()));
             }
             let tokenizer = self.settings.inspection().tokenizer.as_ref().map(|hook| &*hook.0);
-            let options = ScanOptions { tokenizer, wants_prefixes: self.settings.wants_prefixes() };
             let body = self.body().map(|body| &**body);
+            let wants_prefixes =
+                self.settings.wants_prefixes(&self.head.uri, body.map_or(0, <[u8]>::len));
+            let options = ScanOptions { tokenizer, wants_prefixes };
             Arc::new(Summary::read(&self.head, body, self.format.clone(), options))
         })
     }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use http::HeaderName;
 use http::request::Parts;
+use http::{HeaderName, Uri};
 
 use super::inspection::Inspection;
 use super::tenant::Naming;
@@ -28,6 +28,15 @@ pub(crate) trait Routing: Send + Sync {
     /// True if calls are spread over members, so that their prompts need fingerprints.
     fn has_groups(&self) -> bool;
 }
+
+/// What the scan must know of a limiter, whose limits can change while running.
+pub(crate) trait ForecastsCache: Send + Sync {
+    /// True if cached input may be free at this address, so that prompts need fingerprints.
+    fn forecasts_cache_at(&self, uri: &Uri) -> bool;
+}
+
+/// A body of fewer bytes has too short a prompt for a provider to cache.
+const SHORTEST_CACHED: usize = 2048;
 
 /// Each layer adds to these in `Middleware::configure`, and every call of the chain carries them.
 #[derive(Clone, Default)]
@@ -56,6 +65,7 @@ pub(crate) struct ChainSettings {
     /// Calls that differ in the conditions that they meet go to different targets, and so must not
     /// share an answer.
     pub(crate) routes: Vec<Arc<dyn Routing>>,
+    pub(crate) limiters: Vec<Arc<dyn ForecastsCache>>,
 }
 
 impl ChainSettings {
@@ -109,8 +119,10 @@ impl ChainSettings {
     }
 
     /// True if a scan should take the fingerprints of the prompt's prefixes.
-    pub(super) fn wants_prefixes(&self) -> bool {
+    pub(super) fn wants_prefixes(&self, uri: &Uri, body_len: usize) -> bool {
+        let forecasts_cache = || self.limiters.iter().any(|it| it.forecasts_cache_at(uri));
         self.routes.iter().any(|routes| routes.has_groups())
+            || (body_len >= SHORTEST_CACHED && forecasts_cache())
     }
 
     /// True if both read a request in the same way, so that one scan serves both.

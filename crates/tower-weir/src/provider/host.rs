@@ -102,7 +102,7 @@ impl Host {
     }
 
     /// Looks up the host of `uri`.
-    pub(super) fn of_uri(uri: &Uri) -> &'static Self {
+    pub(crate) fn of_uri(uri: &Uri) -> &'static Self {
         Self::of(&uri.host().unwrap_or_default().to_ascii_lowercase())
     }
 

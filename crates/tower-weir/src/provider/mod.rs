@@ -56,9 +56,9 @@ pub(crate) use judgement::{Fault, Judgement, Owner, Refund};
 pub(crate) use portion::Portion;
 pub(crate) use references::{ReferenceReader, references_in};
 pub(crate) use request::{
-    Metering, Prefixes, PricedAs, ScanOptions, Summary, Tokenizer, has_model_in_form,
+    Metering, Prefix, Prefixes, PricedAs, ScanOptions, Summary, Tokenizer, has_model_in_form,
 };
-pub(crate) use response::{Ending, QuotaReading, Reader, UsageEventFilter, quota_readings};
+pub(crate) use response::{Detail, Ending, QuotaReading, Reader, UsageEventFilter, quota_readings};
 pub(crate) use rewrite::{
     ApiKey, BaseUrl, Credential, Destination, Inputs, KeySource, Mask, usage_option,
 };

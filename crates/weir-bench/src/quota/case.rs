@@ -1,11 +1,16 @@
 //! The situations that a limiter is judged in.
 
+use std::time::Duration;
+
 use weir_sim::{Builder, Charge, Limit, Row, Unit};
 
 pub struct Case {
     pub name: &'static str,
-    /// What the provider allows in a minute.
+    /// What the provider allows in a window.
     pub limits: &'static [(Unit, u64)],
+    pub window: Duration,
+    /// Scales the prompts to about this many tokens.
+    pub prompt: Option<u64>,
     /// Whether tower-weir is told those limits. The alternatives always are.
     pub is_configured: bool,
     pub charges_cap: bool,
@@ -21,11 +26,15 @@ pub struct Case {
     pub grace: u64,
     /// The least quota used and the most refused, in percent.
     pub target: (f64, f64),
+    /// The target is only for a provider with a token bucket.
+    pub is_for_bucket: bool,
 }
 
 pub const CONFIGURED: Case = Case {
     name: "200,000 TPM, configured",
     limits: &[(Unit::Tokens, 200_000)],
+    window: Duration::from_secs(60),
+    prompt: None,
     is_configured: true,
     charges_cap: false,
     burndown: None,
@@ -34,6 +43,7 @@ pub const CONFIGURED: Case = Case {
     unseen: 0.0,
     grace: 0,
     target: (98.0, 0.05),
+    is_for_bucket: false,
 };
 
 pub const LEARNED: Case = Case {
@@ -46,7 +56,37 @@ pub const LEARNED: Case = Case {
 pub const UNTOLD: Case = Case {
     name: "Nothing configured, no headers",
     provider: |provider| provider.quota_headers(false).retry_after(false),
-    target: (85.0, 3.0),
+    target: (94.0, 0.7),
+    ..LEARNED
+};
+
+pub const UNTOLD_LARGE_PROMPTS: Case = Case {
+    name: "No headers, prompts of 12,000 tokens",
+    prompt: Some(12_000),
+    target: (92.0, 3.0),
+    ..UNTOLD
+};
+
+pub const UNTOLD_REQUESTS: Case = Case {
+    name: "No headers, 150 RPM",
+    limits: &[(Unit::Requests, 150)],
+    target: (90.0, 1.5),
+    ..UNTOLD
+};
+
+pub const REMAINING_ONLY: Case = Case {
+    name: "Headers with only what remains",
+    provider: |provider| provider.remaining_only(true),
+    target: (95.0, 0.3),
+    ..LEARNED
+};
+
+pub const SHORT_WINDOW: Case = Case {
+    name: "Headers, 30,000 tokens in 3 s",
+    limits: &[(Unit::Tokens, 30_000)],
+    window: Duration::from_secs(3),
+    target: (97.0, 0.2),
+    is_for_bucket: true,
     ..LEARNED
 };
 
@@ -119,12 +159,21 @@ pub const CASES: &[Case] = &[
     BY_THE_SECOND,
     LEARNED,
     UNSEEN_CLIENT,
+    REMAINING_ONLY,
+    SHORT_WINDOW,
     UNTOLD,
+    UNTOLD_LARGE_PROMPTS,
+    UNTOLD_REQUESTS,
     LONG_OUTPUTS,
     GROWING_OUTPUTS,
 ];
 
 impl Case {
+    /// The sizes of its calls, given those of a trace.
+    pub fn rows(&self, trace: &[Row]) -> Vec<Row> {
+        self.prompt.map_or_else(|| trace.to_vec(), |tokens| with_mean_input(trace, tokens))
+    }
+
     /// Output is charged at the end under even seeds, and as it is generated under odd ones.
     pub fn provider(&self, seed: u64) -> Builder {
         let charge = match seed % 2 {
@@ -134,7 +183,8 @@ impl Case {
         };
         let builder = weir_sim::Sim::builder().seed(seed).charge(charge).unseen_client(self.unseen);
         let builder = self.burndown.into_iter().fold(builder, Builder::burndown);
-        let limits = self.limits.iter().map(|&(unit, amount)| Limit::new(unit, amount));
+        let limits =
+            self.limits.iter().map(|&(unit, amount)| Limit::new(unit, amount).per(self.window));
         (self.provider)(limits.fold(builder, Builder::limit))
     }
 }

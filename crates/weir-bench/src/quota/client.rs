@@ -21,8 +21,6 @@ use weir_sim::{Sim, Unit};
 use super::case::Case;
 use super::run::{Apparent, CAP};
 
-const MINUTE: Duration = Duration::from_secs(60);
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Client {
     Weir,
@@ -67,10 +65,10 @@ impl Client {
 
 fn limiter(case: &Case) -> RateLimitLayer {
     let quotas = case.limits.iter().filter(|_| case.is_configured).map(|&(unit, n)| match unit {
-        Unit::Requests => Quota::requests(n, MINUTE),
-        Unit::Tokens => Quota::tokens(n, MINUTE),
-        Unit::InputTokens => Quota::input_tokens(n, MINUTE),
-        Unit::OutputTokens => Quota::output_tokens(n, MINUTE),
+        Unit::Requests => Quota::requests(n, case.window),
+        Unit::Tokens => Quota::tokens(n, case.window),
+        Unit::InputTokens => Quota::input_tokens(n, case.window),
+        Unit::OutputTokens => Quota::output_tokens(n, case.window),
     });
     let layer = quotas.fold(RateLimitLayer::new(), RateLimitLayer::quota);
     match case.burndown {
@@ -124,7 +122,10 @@ fn governor(sim: Sim, case: &'static Case) -> Weir<io::Error> {
     let count = |n: u64| NonZeroU32::new(n as u32).unwrap_or(NonZeroU32::MIN);
     let (clock, start) = (FakeRelativeClock::default(), Instant::now());
     let buckets: Vec<_> = (case.limits.iter())
-        .map(|&(unit, n)| (unit, governor::Quota::per_minute(count(n))))
+        .map(|&(unit, n)| {
+            let each = governor::Quota::with_period(case.window / n as u32);
+            (unit, each.expect("a window has a length").allow_burst(count(n)))
+        })
         .map(|(unit, quota)| (unit, RateLimiter::direct_with_clock(quota, clock.clone())))
         .collect();
     // The lock makes calls take turns.
@@ -155,7 +156,7 @@ fn window(sim: Sim, case: &'static Case) -> Weir<io::Error> {
             let size = Arc::new(Mutex::new((input_of(&request), CAP)));
             let mut log = log.lock().await;
             loop {
-                log.retain(|(at, _)| at.elapsed() < MINUTE);
+                log.retain(|(at, _)| at.elapsed() < case.window);
                 let fits = |&(unit, limit): &(Unit, u64)| {
                     let sizes =
                         log.iter().map(|(_, size)| size).chain([&size]).map(|size| *size.lock());

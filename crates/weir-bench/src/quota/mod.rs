@@ -7,13 +7,13 @@ mod client;
 mod pinned;
 pub mod run;
 #[cfg(test)]
-mod synthetic;
+pub mod synthetic;
 
 use std::path::PathBuf;
 
 use anyhow::Context;
 use rayon::prelude::*;
-use weir_sim::{Algorithm, Workload, read_trace};
+use weir_sim::{Algorithm, Row, Workload, read_trace};
 
 use case::{CASES, Case};
 use client::Client;
@@ -52,14 +52,14 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         if let Some(tokens) = args.prompt {
             rows = case::with_mean_input(&rows, tokens);
         }
-        let workload = run::workload(&rows);
         println!("{}: quota used / calls refused\n", path.display());
-        print_ours(&workload, &cases, args.seeds, index == 0 && args.prompt.is_none());
+        print_ours(&rows, &cases, args.seeds, index == 0 && args.prompt.is_none());
         if args.peer_seeds > 0 {
-            print_peers(&workload, &cases, args.peer_seeds);
+            print_peers(&rows, &cases, args.peer_seeds);
         }
         if let Some(file) = args.chart.as_ref().filter(|_| index == 0) {
             let provider = Provider { algorithm: Algorithm::SlidingWindow, seed: 0 };
+            let workload = run::workload(&first.rows(&rows));
             let runs = Client::ALL
                 .map(|client| (client, run(&workload, first, client, provider, Load::FULL)));
             std::fs::write(file, chart::draw(first, &runs)?)
@@ -69,10 +69,11 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targets: bool) {
+fn print_ours(rows: &[Row], cases: &[&'static Case], seeds: u64, has_targets: bool) {
     println!("| Case | Token bucket | Sliding window | Fixed window | Pooled | Target |");
     println!("|---|---|---|---|---|---|");
     for case in cases {
+        let workload = &run::workload(&case.rows(rows));
         let mut scores = scores(workload, case, Client::Weir, seeds);
         if case.burndown.is_some() {
             let allowed = self::scores(workload, case, Client::Ideal, seeds);
@@ -91,7 +92,8 @@ fn print_ours(workload: &Workload, cases: &[&'static Case], seeds: u64, has_targ
         let is_met = |score: &Score| {
             score.used_percent() >= used && score.refused_percent() <= refused && score.failed == 0
         };
-        let target = match scores.iter().all(is_met) {
+        let judged = if case.is_for_bucket { &scores[..1] } else { &scores[..] };
+        let target = match judged.iter().all(is_met) {
             _ if !has_targets => String::new(),
             true => format!("{used}% / {refused}%: met"),
             false if is_met(&pooled) => format!("{used}% / {refused}%: met only pooled"),
@@ -112,11 +114,12 @@ fn print_aside(name: &str, cells: [String; 3]) {
     println!("| ({name}) | {} | | |", cells.join(" | "));
 }
 
-fn print_peers(workload: &Workload, cases: &[&'static Case], seeds: u64) {
+fn print_peers(rows: &[Row], cases: &[&'static Case], seeds: u64) {
     let peers = &Client::ALL[1..];
     let names: Vec<_> = peers.iter().map(|peer| peer.name()).collect();
     println!("| Case | {} |\n|---|---|---|---|", names.join(" | "));
     for case in cases {
+        let workload = &run::workload(&case.rows(rows));
         let pooled = |&peer| scores(workload, case, peer, seeds).into_iter().sum::<Score>();
         let cells: Vec<_> = peers.iter().map(|peer| pooled(peer).to_string()).collect();
         println!("| {} | {} |", case.name, cells.join(" | "));

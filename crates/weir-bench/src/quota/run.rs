@@ -117,9 +117,9 @@ pub struct Score {
 impl Run {
     /// The share used within `span` of the fullest quota, or of what an unseen client left of it.
     pub fn used(&self, case: &Case, span: &Range<Duration>) -> f64 {
-        let minutes = (span.end - span.start).as_secs_f64() / 60.0;
+        let windows = (span.end - span.start).div_duration_f64(case.window);
         let shares = case.limits.iter().map(|&(unit, limit)| {
-            let rest = limit as f64 * minutes - self.timeline.unseen(unit, span.clone()) as f64;
+            let rest = limit as f64 * windows - self.timeline.unseen(unit, span.clone()) as f64;
             self.timeline.used(unit, span.clone()) as f64 / rest
         });
         shares.fold(0.0, f64::max)

@@ -35,7 +35,12 @@ impl Ramp {
                 NotUntil::uncertain(ON_CHANGE, Cause::FirstAnswer)
             }
             Self::Rising { start, first, unanswered } if unanswered >= first => {
-                let wait = GROWTH.mul_f64(((unanswered + 1) as f64 / first as f64).ln());
+                let growth = if first > 1 {
+                    Duration::from_secs_f64(super::unstated::tune("GROW", 0.75))
+                } else {
+                    GROWTH
+                };
+                let wait = growth.mul_f64(((unanswered + 1) as f64 / first as f64).ln());
                 NotUntil::uncertain(start + wait, Cause::Throttled)
             }
             _ => NotUntil::NOW,
@@ -44,7 +49,11 @@ impl Ramp {
 
     pub(super) fn book(&mut self, now: Time) {
         match self {
-            Self::Rising { start, .. } if now > *start + LENGTH => *self = Self::Done,
+            Self::Rising { start, .. }
+                if now > *start + LENGTH * super::unstated::tune("LEN", 1.0) as u32 =>
+            {
+                *self = Self::Done
+            }
             Self::Rising { unanswered, .. } => *unanswered += 1,
             _ => {}
         }

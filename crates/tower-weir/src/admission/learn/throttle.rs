@@ -3,12 +3,13 @@
 //! Many calls are out when a limit is reached, so refusals come in runs. Only the first of a run
 //! teaches anything: the others were sent before the lane could know. Every refusal pauses the lane.
 //! If the headers do not explain it, the cause is either a minute's limit that is enforced second by
-//! second, or a limit that nobody has stated.
+//! second, or a limit that nobody has stated. But where one call alone is refused again and again, the
+//! cause is more likely that call, and the lane goes on.
 
 use std::time::Duration;
 
 use super::ramp::Ramp;
-use super::rate::RateGuess;
+use super::unstated::{Counted, UnstatedLimit};
 use crate::admission::cause::{Cause, NotUntil};
 use crate::admission::counter::Pacer;
 use crate::admission::limits::DAY;
@@ -32,16 +33,22 @@ pub(crate) struct Throttle {
     run_began: Option<Time>,
     /// Runs of refusals with no call accepted in between.
     runs: u32,
+    /// Too many calls within one second explain the last run.
+    is_by_second: bool,
+    /// How many calls those runs have refused on their first attempt.
+    first_attempts: u32,
     ramp: Ramp,
     /// Set if a minute's requests are enforced by the second: the factor on the even gap.
     gap_factor: Option<f64>,
     by_second: Pacer,
-    guess: RateGuess,
+    unstated: UnstatedLimit,
 }
 
 /// A call that the provider has throttled.
 pub(crate) struct ThrottledCall {
-    pub(crate) booked_at: Time,
+    pub(crate) counted: Counted,
+    /// It has been tried before.
+    pub(crate) is_repeat: bool,
     /// How long the provider says to wait.
     pub(crate) hint: Option<Duration>,
     /// The response shows a quota that had no room for the call.
@@ -57,50 +64,67 @@ impl Throttle {
             paused_until: Time::ZERO,
             run_began: None,
             runs: 0,
+            is_by_second: false,
+            first_attempts: 0,
             ramp: if has_limits { Ramp::Done } else { Ramp::Blind },
             gap_factor: is_paced.then_some(1.0),
             by_second: Pacer::default(),
-            guess: RateGuess::new(),
+            unstated: UnstatedLimit::new(),
         }
     }
 
-    /// When a call of this many `tokens`, which has made this many `attempts`, may go.
-    pub(crate) fn not_until(&self, tokens: u64, attempts: u32, in_flight: u64) -> NotUntil {
-        let paced = self.by_second.next().max(self.guess.next(tokens, attempts));
-        NotUntil::certain(self.paused_until.max(paced), Cause::Throttled)
+    /// When a call of this many `tokens` may go.
+    pub(crate) fn not_until(&self, tokens: u64, in_flight: u64, now: Time) -> NotUntil {
+        NotUntil::certain(self.paused_until.max(self.by_second.next()), Cause::Throttled)
+            .and(self.unstated.not_until(tokens, now))
             .and(self.ramp.not_until(in_flight))
     }
 
-    pub(crate) fn book(&mut self, tokens: u64, rpm: impl FnOnce() -> Option<u64>, now: Time) {
+    pub(crate) fn book(
+        &mut self,
+        tokens: u64,
+        rpm: impl FnOnce() -> Option<u64>,
+        now: Time,
+    ) -> Counted {
         self.ramp.book(now);
-        self.guess.book(tokens, now);
         if let Some(factor) = self.gap_factor(now)
             && let Some(rpm) = rpm()
         {
             self.by_second.take(now, factor * 60.0 / rpm as f64);
         }
+        self.unstated.book(tokens, now)
     }
 
-    /// The call was never sent, or was turned away.
-    pub(crate) fn unbook(&mut self, tokens: u64, booked_at: Time) {
-        self.guess.unbook(tokens, booked_at);
+    /// The call has used these tokens. With `None`, it was never sent or was turned away.
+    pub(crate) fn settle(&mut self, call: &Counted, tokens: Option<u64>) {
+        self.unstated.settle(call, tokens);
     }
 
     /// The provider has accepted a call, and perhaps announced its limits.
-    pub(crate) fn note_accepted(&mut self, booked_at: Time, has_announced: bool, now: Time) {
-        if self.is_after_run(booked_at) {
+    pub(crate) fn note_accepted(&mut self, call: &Counted, has_announced: bool, now: Time) {
+        self.unstated.note_accepted(call);
+        if self.is_after_run(call.booked_at) {
             self.runs = 0;
             self.ramp.note_accepted(has_announced, now);
         }
     }
 
     pub(crate) fn note_throttled(&mut self, call: &ThrottledCall, now: Time) {
-        if self.is_after_run(call.booked_at) {
-            if !call.is_explained && !self.pace_by_the_second(call, now) {
-                self.guess.cut(now);
-            }
+        if self.is_about_one_call(call, now) {
+            return;
+        }
+        let begins_run = self.is_after_run(call.counted.booked_at);
+        if begins_run {
+            self.is_by_second = !call.is_explained && self.pace_by_the_second(call, now);
             self.run_began = Some(now);
             self.runs = self.runs.saturating_add(1);
+        }
+        if !call.is_repeat {
+            let is_new = begins_run && self.runs == 1;
+            self.first_attempts = if is_new { 1 } else { self.first_attempts.saturating_add(1) };
+        }
+        if !call.is_explained && !self.is_by_second {
+            self.unstated.note_refused(&call.counted, begins_run, now);
         }
         let doublings = self.runs.saturating_sub(1).min(MOST_DOUBLINGS);
         let pause = call.hint.unwrap_or(FIRST_PAUSE * (1 << doublings));
@@ -118,6 +142,12 @@ impl Throttle {
         }
     }
 
+    /// True if the one call that was refused before is refused again, and nothing says why.
+    fn is_about_one_call(&self, call: &ThrottledCall, now: Time) -> bool {
+        let has_reason = call.hint.is_some() || call.is_explained || self.unstated.is_held(now);
+        call.is_repeat && self.first_attempts == 1 && !has_reason
+    }
+
     /// True for a call that was sent with the last run of refusals already known.
     fn is_after_run(&self, booked_at: Time) -> bool {
         self.run_began.is_none_or(|began| booked_at > began)
@@ -126,8 +156,8 @@ impl Throttle {
     /// Returns false unless too many calls within one second explain the refusal.
     fn pace_by_the_second(&mut self, call: &ThrottledCall, now: Time) -> bool {
         let Some(rpm) = call.rpm.filter(|&rpm| rpm >= 60) else { return false };
-        let second_before = call.booked_at.saturating_sub(Duration::from_secs(1));
-        let (burst, even) = (self.guess.calls_since(second_before) as f64, rpm as f64 / 60.0);
+        let second_before = call.counted.booked_at.saturating_sub(Duration::from_secs(1));
+        let (burst, even) = (self.unstated.calls_since(second_before) as f64, rpm as f64 / 60.0);
         let factor = match self.gap_factor(now) {
             None if burst > even => 1.0,
             Some(factor) if burst * WIDEST_GAP >= even && factor * GAP_STEP <= WIDEST_GAP => {

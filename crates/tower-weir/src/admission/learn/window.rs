@@ -11,7 +11,7 @@ use crate::provider::QuotaReading;
 use crate::support::clock::Time;
 
 /// The windows that providers use, the likeliest first.
-const USUAL: [Duration; 5] =
+pub(super) const USUAL: [Duration; 5] =
     [MINUTE, DAY, Duration::from_secs(3600), Duration::from_secs(10), Duration::from_secs(1)];
 
 /// The votes are halved at this many, so that a change of plan shows in time.
@@ -104,15 +104,21 @@ impl WindowGuess {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::provider::Unit;
+    use crate::provider::{Detail, Unit};
 
     /// Readings as the second when they came, what remained, and the reset in seconds.
     fn guess(limit: u64, readings: &[(u64, u64, f64)]) -> u64 {
         let mut guess = WindowGuess::new(Time::ZERO);
         let windows = readings.iter().map(|&(at, remaining, reset)| {
             let (remaining, reset) = (Some(remaining), Some(Duration::from_secs_f64(reset)));
-            let reading =
-                QuotaReading { unit: Unit::Tokens, limit, remaining, reset, window: None };
+            let reading = QuotaReading {
+                unit: Unit::Tokens,
+                limit,
+                remaining,
+                reset,
+                window: None,
+                detail: Detail::Exact,
+            };
             guess.update(&reading, Time::from_secs(at))
         });
         windows.fold(0, |_, window| window.as_secs())

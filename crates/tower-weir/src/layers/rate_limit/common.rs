@@ -1,14 +1,18 @@
 //! What all the lanes of one limiter have in common.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use http::Uri;
 use parking_lot::Mutex;
 
 use super::settings::{Settings, Tables};
 use crate::admission::{Cause, GlobalLimits, NotUntil};
 use crate::body::ReadingBound;
+use crate::call::ForecastsCache;
 use crate::fleet::{Fleet, FleetLimiter, store_is_down};
+use crate::provider::Host;
 use crate::support::backlog;
 use crate::support::clock::Clock;
 use crate::support::setting::Count;
@@ -24,6 +28,8 @@ pub(super) const MAX_CLOSED: Duration = Duration::from_secs(300);
 pub(super) struct Common {
     pub(super) settings: Settings,
     pub(super) tables: Mutex<Tables>,
+    /// What the tables say of that, which every call asks.
+    has_free_cache: AtomicBool,
     pub(super) global: Arc<GlobalLimits>,
     pub(super) queues: Arc<QueueGroup>,
     /// Requests that are still being read may take as much memory again as those that wait.
@@ -46,8 +52,10 @@ impl Common {
         let fleet = settings.store.clone().map(|store| {
             FleetLimiter::new(Fleet::new(store, side, settings.name.as_ref()), &settings.alert_at)
         });
+        let tables = Tables::new(&settings);
         Self {
-            tables: Mutex::new(Tables::new(&settings)),
+            has_free_cache: tables.has_free_cache().into(),
+            tables: Mutex::new(tables),
             global: Arc::new(GlobalLimits::new(global)),
             queues: QueueGroup::new(Some(max_queue), max_bytes, clock),
             reading_bound: Arc::new(ReadingBound::new(max_bytes)),
@@ -64,6 +72,12 @@ impl Common {
         Self { queues: self.queues.clone(), clock: self.clock, ..Self::new(settings) }
     }
 
+    pub(super) fn change_tables(&self, change: impl FnOnce(&mut Tables)) {
+        let mut tables = self.tables.lock();
+        change(&mut tables);
+        self.has_free_cache.store(tables.has_free_cache(), Relaxed);
+    }
+
     /// What a queue is told of a call that cannot go yet.
     pub(super) fn denial(&self, not_until: NotUntil) -> Denial<Cause> {
         match (not_until.cause, &self.fleet) {
@@ -73,5 +87,12 @@ impl Common {
             }
             _ => Denial::NotYet(not_until),
         }
+    }
+}
+
+impl ForecastsCache for Common {
+    fn forecasts_cache_at(&self, uri: &Uri) -> bool {
+        !self.settings.is_inbound
+            && (self.has_free_cache.load(Relaxed) || Host::of_uri(uri).cached_is_free)
     }
 }

@@ -43,7 +43,6 @@ pub(super) struct State {
     pub(super) admission: LaneState,
     pub(super) fleet: Option<Box<FleetLane>>,
     pub(super) groups: Line<Permit>,
-    prompts: PromptCache,
     /// What its member has of its own, if it is a member's lane.
     member_limits: Option<Box<Limits>>,
     /// Every call so far was turned away as the caller's error, as those to an unknown model are.
@@ -63,12 +62,14 @@ impl Lane {
         let member_version = member.map_or(0, MemberState::version).into();
         let member_limits = member.and_then(MemberState::setting::<Limits>).map(Box::new);
         let limits = tables.lock().limits_with(member_limits.as_deref(), model);
-        let quotas = settings.quota_set(limits, *clock);
-        let admission = if settings.is_inbound {
+        let mut quotas = settings.quota_set(limits, *clock);
+        quotas.is_shared = fleet.is_some();
+        let mut admission = if settings.is_inbound {
             LaneState::inbound(quotas, global.clone())
         } else {
             LaneState::outbound(quotas, global.clone(), host)
         };
+        admission.prompts = PromptCache::new(settings.max_prefixes.unwrap_or(DEFAULT_PREFIXES));
         let fleet = fleet.clone().map(|it| Box::new(FleetLane::new(it, &name.shown, &admission)));
         Self {
             name,
@@ -82,7 +83,6 @@ impl Lane {
                 admission,
                 fleet,
                 groups: Line::new(),
-                prompts: PromptCache::new(settings.max_prefixes.unwrap_or(DEFAULT_PREFIXES)),
                 member_limits,
                 has_only_rejections: true,
                 last_used: clock.now(),
@@ -165,12 +165,12 @@ impl Lane {
         self.update(|state, now| {
             Self::check_size(state, &demand.request, now)?;
             let claim = self.claim(state, demand, rank, now);
-            let State { admission, prompts, .. } = &*state;
+            let admission = &state.admission;
             let is_next = self.queue.is_ahead_of_all(rank) && !state.groups.has_ahead_of(rank);
             let prompt = demand.request.prefixes.as_deref();
             let offer = Offer {
                 not_until: admission.not_until(&claim.candidate),
-                seen: prompt.map(|prompt| prompts.seen(prompt, now)).unwrap_or_default(),
+                seen: prompt.map(|prompt| admission.prompts.seen(prompt, now)).unwrap_or_default(),
                 room: admission.quotas.room(now),
                 in_flight: admission.quotas.in_flight.calls(),
                 last_turn: 0,
@@ -229,7 +229,7 @@ impl Lane {
     /// The provider is about to cache this request's prompt.
     pub(super) fn note_prompt(&self, request: &Summary) {
         if let Some(prompt) = &request.prefixes {
-            self.update(|state, now| state.prompts.note(prompt, now));
+            self.update(|state, now| state.admission.prompts.note_sent(prompt, now));
         }
     }
 
@@ -408,6 +408,9 @@ impl Permit {
             if let Some(seen) = seen {
                 let by_peers = |unit| receipt.map_or(0, |receipt| receipt.spent_by_peers(unit));
                 state.admission.observe(booking, seen, by_peers, now);
+                if seen.verdict == Verdict::Success {
+                    state.admission.note_answered(booking, &self.request, now);
+                }
             }
             let Some(ending) = ending else { return };
             let spent = state.admission.settle(booking, &self.request, ending, now);

@@ -138,8 +138,8 @@ impl RateLimitLayer {
         max_queue_bytes(bytes: u64) as Count;
         /// How many lanes are kept. Any more share one. The default is 10,000.
         max_lanes(lanes: u64) as Count;
-        /// How many beginnings of prompts are remembered for each member of a group, to tell where a
-        /// prompt is cached. The default is 200,000.
+        /// How many beginnings of prompts are remembered for each lane, to tell what its provider
+        /// has cached. The default is 200,000.
         max_prefixes(prefixes: u64) as Count;
         /// Keeps this limiter's counts apart, in a [`store`](Self::store), from other limiters'.
         ///
@@ -280,6 +280,7 @@ impl Middleware for RateLimitLayer {
         }
         self.bound_reading(chain);
         chain.keys.extend(settings.key.clone());
+        chain.limiters.push(self.limiter.common.clone());
         if let Some(header) = &settings.priority_header {
             chain.priority_header = Some(header.0.clone());
         }

@@ -154,7 +154,7 @@ impl Limiter {
 
     /// Changes the limits of every lane.
     pub(super) fn configure(&self, change: impl FnOnce(&mut Tables)) {
-        change(&mut self.common.tables.lock());
+        self.common.change_tables(change);
         self.all_lanes().for_each(|lane| lane.reconfigure());
     }
 

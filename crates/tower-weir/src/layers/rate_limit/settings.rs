@@ -100,6 +100,10 @@ impl Settings {
             let problem = "belongs in `limit` or with a model, and global limits follow those";
             return Err(ConfigError::new("limit.global.cached_is_free", problem));
         }
+        if self.global.adaptive_concurrency.is_some() {
+            let problem = "belongs in `limit` or with a model, since each server is measured alone";
+            return Err(ConfigError::new("limit.global.adaptive_concurrency", problem));
+        }
         if self.pools.iter().any(|pool| pool.models.is_empty()) {
             return Err(ConfigError::new("limit.pools.models", "must name at least one model"));
         }
@@ -128,6 +132,12 @@ impl Tables {
         let mut models = settings.models.clone();
         models.0.extend(settings.pools.iter().map(|pool| (pool.name(), pool.or(&Limits::new()))));
         Self { general: settings.or(&Limits::new()), models }
+    }
+
+    /// True if some table says that cached input is free.
+    pub(super) fn has_free_cache(&self) -> bool {
+        let mut all = self.models.0.values().chain([&self.general]);
+        all.any(|limits| limits.cached_is_free == Some(true))
     }
 
     /// The limits of a lane for `model`, where its member may have some of its `own`.

@@ -12,6 +12,8 @@ snapshot! {
         name: String => &str,
         /// The calls that have been let out and have not ended.
         in_flight: u64 => u64,
+        /// The most that may be out at once, by `max_concurrent` or `adaptive_concurrency`.
+        max_concurrent: Option<u64> => Option<u64>,
         /// The calls that wait.
         queued: u64 => u64,
         /// What is left of a pause that the provider asked for.
@@ -44,13 +46,25 @@ impl LaneSnapshot {
             unit: state.quota.unit.as_str(),
             limit: state.quota.amount,
             window_seconds: state.quota.window.as_secs_f64(),
-            used: state.counter.used(now),
+            used: state.spent().used(now),
             is_learned: state.announced.is_some(),
         });
-        Self { in_flight: set.in_flight.calls(), quotas: quotas.collect(), ..Self::empty(name) }
+        Self {
+            in_flight: set.in_flight.calls(),
+            max_concurrent: set.most_calls(),
+            quotas: quotas.collect(),
+            ..Self::empty(name)
+        }
     }
 
     pub(super) fn empty(name: &str) -> Self {
-        Self { name: name.into(), in_flight: 0, queued: 0, paused_seconds: 0.0, quotas: Vec::new() }
+        Self {
+            name: name.into(),
+            in_flight: 0,
+            max_concurrent: None,
+            queued: 0,
+            paused_seconds: 0.0,
+            quotas: Vec::new(),
+        }
     }
 }

@@ -12,7 +12,7 @@ mod summary;
 mod tools;
 
 pub(crate) use costing::{Metering, has_model_in_form};
-pub(crate) use prefixes::Prefixes;
+pub(crate) use prefixes::{Prefix, Prefixes};
 pub(crate) use prompt::Tokenizer;
 pub(crate) use scan::ScanOptions;
 pub(crate) use summary::{PricedAs, Summary};

@@ -14,7 +14,7 @@ mod usage_event;
 mod usage_only;
 
 pub(crate) use ending::Ending;
-pub(crate) use quota_headers::{QuotaReading, quota_readings};
+pub(crate) use quota_headers::{Detail, QuotaReading, quota_readings};
 pub(crate) use reader::Reader;
 pub(crate) use usage_event::UsageEventFilter;
 

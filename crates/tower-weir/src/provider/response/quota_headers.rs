@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use crate::provider::advice::{LONGEST, seconds};
+use crate::provider::advice::{LONGEST, date, seconds};
 use crate::provider::usage::Unit;
 
 /// The window that Anthropic documents for all its quotas, and that Mistral names for some.
@@ -47,6 +47,17 @@ pub(crate) struct QuotaReading {
     /// The time until the quota is whole again.
     pub(crate) reset: Option<Duration>,
     pub(crate) window: Option<Duration>,
+    pub(crate) detail: Detail,
+}
+
+/// How much the headers tell of a quota.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Detail {
+    Exact,
+    /// The reset is in whole seconds, and the tokens that remain are in whole thousands.
+    Rounded,
+    /// They give no limit, so the reading's is only what remains.
+    RemainingOnly,
 }
 
 /// The sensible readings, at most one for each unit: of two, the lower limit.
@@ -58,15 +69,20 @@ pub(crate) fn quota_readings(headers: &HeaderMap) -> [Option<QuotaReading>; 4] {
             continue;
         };
         let unit = QUOTAS[index].unit;
-        let window = QUOTAS[index].window.or(name.documented_window);
-        let blank = QuotaReading { unit, limit: 0, remaining: None, reset: None, window };
+        let window = QUOTAS[index].window.or(MINUTE.filter(|_| name.is_anthropic));
+        let detail = Detail::RemainingOnly;
+        let blank = QuotaReading { unit, limit: 0, remaining: None, reset: None, window, detail };
         let reading: &mut QuotaReading = found[index].get_or_insert(blank);
         let value = value.to_str().unwrap_or_default().trim();
         match name.field {
-            "limit" => reading.limit = value.parse().unwrap_or(0),
+            "limit" => {
+                reading.limit = value.parse().unwrap_or(0);
+                reading.detail = if name.is_anthropic { Detail::Rounded } else { Detail::Exact };
+            }
             "remaining" => reading.remaining = value.parse().ok(),
+            "reset" if name.is_anthropic => reading.reset = time_until(value, headers),
             // A bare number has been seconds and milliseconds at Azure, and so says nothing.
-            "reset" if name.documented_window.is_none() => {
+            "reset" => {
                 reading.reset = humantime::parse_duration(value).ok().filter(|&d| d <= LONGEST);
             }
             "renewalperiod" => {
@@ -77,37 +93,49 @@ pub(crate) fn quota_readings(headers: &HeaderMap) -> [Option<QuotaReading>; 4] {
         }
     }
     let mut readings = [None; 4];
-    for reading in found.into_iter().flatten().filter(QuotaReading::is_sensible) {
+    for reading in found.into_iter().flatten().filter_map(QuotaReading::checked) {
         let slot: &mut Option<QuotaReading> = &mut readings[reading.unit as usize];
-        if slot.is_none_or(|other| reading.limit < other.limit) {
+        let order = |it: QuotaReading| (it.detail == Detail::RemainingOnly, it.limit);
+        if slot.is_none_or(|other| order(reading) < order(other)) {
             *slot = Some(reading);
         }
     }
     readings
 }
 
+/// The time until an RFC 3339 date, by the provider's own clock. Ours may be seconds off.
+fn time_until(value: &str, headers: &HeaderMap) -> Option<Duration> {
+    let time = humantime::parse_rfc3339(value).ok()?;
+    Some(time.duration_since(date(headers)?).unwrap_or_default()).filter(|&it| it <= LONGEST)
+}
+
 /// What the name of a quota's header says.
 struct NameParts<'a> {
     quota: &'a str,
     field: &'a str,
-    /// The window that the provider's documents give for headers that are named in this way.
-    documented_window: Option<Duration>,
+    is_anthropic: bool,
 }
 
 impl<'a> NameParts<'a> {
     fn of(name: &'a str) -> Option<Self> {
         if let Some(rest) = name.strip_prefix("x-ratelimit-") {
             let (field, quota) = rest.split_once('-')?;
-            Some(Self { quota, field, documented_window: None })
+            Some(Self { quota, field, is_anthropic: false })
         } else {
             let (quota, field) = name.strip_prefix("anthropic-ratelimit-")?.rsplit_once('-')?;
-            Some(Self { quota, field, documented_window: MINUTE })
+            Some(Self { quota, field, is_anthropic: true })
         }
     }
 }
 
 impl QuotaReading {
-    fn is_sensible(&self) -> bool {
-        (1..SENSELESS).contains(&self.limit) && self.remaining.is_none_or(|left| left <= self.limit)
+    /// `None` if the numbers make no sense.
+    fn checked(self) -> Option<Self> {
+        let limit = match self.detail {
+            Detail::RemainingOnly => self.remaining?.max(1),
+            _ => self.limit,
+        };
+        let is_sensible = (1..SENSELESS).contains(&limit) && self.remaining <= Some(limit);
+        is_sensible.then_some(Self { limit, ..self })
     }
 }

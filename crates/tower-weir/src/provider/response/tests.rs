@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::ending::Ending;
-use super::quota_headers::{QuotaReading, quota_readings};
+use super::quota_headers::{Detail, QuotaReading, quota_readings};
 use super::reader::Reader;
 use crate::provider::advice::{self, Advice};
 use crate::provider::dialect::{Api, Format, grpc};
@@ -41,6 +41,7 @@ const TOKENS: QuotaReading = QuotaReading {
     remaining: Some(800),
     reset: None,
     window: None,
+    detail: Detail::Exact,
 };
 const OPENAI: &str = "x-ratelimit-limit-tokens: 900\nx-ratelimit-remaining-tokens: 800\n";
 
@@ -73,7 +74,12 @@ fn azure_anthropic_and_mistral_give_their_windows() {
     let anthropic = "anthropic-ratelimit-input-tokens-limit: 900
         anthropic-ratelimit-input-tokens-remaining: 800
         anthropic-ratelimit-input-tokens-reset: 2026-09-01T12:00:00Z";
-    assert_eq!(quota(anthropic), Some(QuotaReading { unit: Unit::InputTokens, ..by_the_minute }));
+    let input = QuotaReading { unit: Unit::InputTokens, detail: Detail::Rounded, ..by_the_minute };
+    assert_eq!(quota(anthropic), Some(input));
+    for (date, seconds) in [("11:59:53", 7), ("12:00:01", 0)] {
+        let dated = format!("{anthropic}\ndate: Tue, 01 Sep 2026 {date} GMT");
+        assert_eq!(quota(&dated).unwrap().reset, Some(Duration::from_secs(seconds)));
+    }
 
     let mistral = "x-ratelimit-limit-req-minute: 900
         x-ratelimit-remaining-req-minute: 800
@@ -87,6 +93,14 @@ fn the_lower_of_an_organisations_and_a_projects_limits_counts() {
     let limit = |project| quota(&format!("{OPENAI}x-ratelimit-limit-project-tokens: {project}"));
     assert_eq!(limit(100).unwrap().limit, 100);
     assert_eq!(limit(1000), Some(TOKENS));
+}
+
+#[test]
+fn what_remains_is_read_without_a_limit_too() {
+    let expected = QuotaReading { limit: 800, detail: Detail::RemainingOnly, ..TOKENS };
+    assert_eq!(quota("x-ratelimit-remaining-tokens: 800"), Some(expected));
+    assert_eq!(quota("x-ratelimit-remaining-tokens: -1"), None);
+    assert_eq!(quota(&format!("{OPENAI}x-ratelimit-remaining-project-tokens: 5")), Some(TOKENS));
 }
 
 #[test]
