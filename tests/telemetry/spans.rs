@@ -77,9 +77,13 @@ async fn events_in_the_span_mark_retries_circuit_changes_refusals_and_thresholds
         "single_flight = {}\nretry.attempts = 2\ncircuit_breaker = { min_calls = 2, probes = 1 }\n\
          budget = { limit = 0.01, per = 'month', alert_at = [0.5] }",
     );
-    let client = weir.layer(Sim::builder().fault(Fault::status(503).calls(1..=2)).build());
-    send(&client, chat()).await;
-    send(&client, chat()).await;
+    // The first call fails twice, the second fails once and opens the circuit, and the third is refused.
+    let last = Fault::status(503).header("x-should-retry", "false").calls(3..=3);
+    let client =
+        weir.layer(Sim::builder().fault(Fault::status(503).calls(1..=2)).fault(last).build());
+    for _ in 0..3 {
+        send(&client, chat()).await;
+    }
     after(secs(31), send(&client, Chat::sized(1000, 500).stream_with_usage())).await;
 
     let events = capture.events();
@@ -130,4 +134,19 @@ async fn an_estimate_under_a_budget_and_a_part_with_no_price_are_each_warned_of_
         ("a part of a call has no price, so its cost is approximate", "cached_input"),
     ];
     assert_eq!(warnings, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absurd_usage_and_a_long_pause_are_each_warned_of() {
+    let usage = r#"{"prompt_tokens":5,"completion_tokens":4294967295}"#;
+    let absurd =
+        Fault::status(200).body(format!(r#"{{"choices":[{{"text":"A"}}],"usage":{usage}}}"#));
+    let pause = Fault::status(429).header("retry-after", "80000");
+    for (fault, field, figure) in [(absurd, "tokens", "4294967300"), (pause, "seconds", "80000")] {
+        let capture = Capture::start();
+        send(&stack("").layer(Sim::builder().fault(fault).build()), chat()).await;
+        let warnings = capture.events().into_iter().filter(|event| event.level() == Level::WARN);
+        let [warning] = &Vec::from_iter(warnings)[..] else { panic!("{:?}", capture.events()) };
+        assert_eq!(warning.get(field), figure);
+    }
 }

@@ -91,3 +91,16 @@ async fn a_fallbacks_vectors_are_neither_kept_nor_mixed_with_the_first_models() 
     let (merged, whole) = (["b", "c"], ["a", "b"]);
     assert_eq!(inputs(&sim), json!(["a", merged, merged, whole, whole, merged]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_vector_among_good_ones_is_not_kept() {
+    for empty in [json!([]), json!("")] {
+        let data = json!([{ "index": 0, "embedding": [0.5] }, { "index": 1, "embedding": empty }]);
+        let answer = json!({ "model": "sim", "data": data }).to_string();
+        let sim = Sim::new();
+        sim.inject(weir_sim::Fault::status(200).body(answer).calls(1..=1));
+        let client = cached(batched(&sim));
+        send(&client, Embed::new(["a", "b"])).await;
+        assert_embeds(&send(&client, Embed::new("b")).await, &["b"]);
+    }
+}

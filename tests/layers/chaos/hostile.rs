@@ -149,7 +149,14 @@ fn config(rng: &mut Rng) -> String {
         "retry.attempts = 1",
         "cache = {}\nsingle_flight = {}",
     ];
-    let chosen = options.into_iter().filter(|_| rng.bool());
+    // A target sends its caller's key, so the provider still tells the two callers apart.
+    let routes = [
+        "",
+        "routes.m = [{ model = 'm' }, { model = 'spare' }]",
+        "routes.m = [{ model = 'm', group = 'main' }, { model = 'twin', group = 'main' }]",
+    ];
+    let route = rng.choice(routes);
+    let chosen = options.into_iter().filter(|_| rng.bool()).chain(route);
     let always = "timeout = { response = '2s', idle = '2s', total = '15s' }";
     Vec::from_iter(chosen.chain([always])).join("\n")
 }

@@ -146,3 +146,41 @@ async fn keys_that_are_told_of_the_same_quota_share_it() {
     assert_eq!(sim.stats().refused, 0);
     assert!(sim.elapsed() < secs(125), "{:?}", sim.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn forbidden_prompts_do_not_lock_out_a_key_that_works() {
+    let forbidding = always(Fault::status(403));
+    let client =
+        weir("").layer(split(|headers| headers.contains_key("x-flagged"), &forbidding, &instant()));
+    let flagged = || send_all(&client, vec![from("key").header("x-flagged", "yes"); 20]);
+    send(&client, from("key")).await;
+    assert!(flagged().await.iter().all(|answer| answer.status == 403));
+    assert!(send(&client, from("key")).await.is_ok());
+
+    // With no success for a minute, it is more likely the key that is forbidden.
+    after(secs(61), flagged()).await;
+    assert_eq!(send(&client, from("key")).await.refusal(), Some(RefusalKind::CredentialRejected));
+}
+
+/// A call to a project at Vertex AI.
+fn in_project(project: &str, token: &str) -> Chat {
+    let host = "https://us-east5-aiplatform.googleapis.com";
+    from(token).to(format!("{host}/v1/projects/{project}/locations/us-east5/endpoints/openapi"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_stays_with_its_account_whatever_the_token() {
+    let pause = Fault::status(429).header("retry-after", "80000").calls(1..=1);
+    let client = weir("").layer(always(pause));
+    assert_eq!(send(&client, in_project("spent", "old")).await.status, 429);
+    let renewed = send(&client, in_project("spent", "new")).await;
+    assert_eq!(renewed.refusal(), Some(RefusalKind::RateLimited));
+    assert_served_within(&send(&client, in_project("other", "old")).await, secs(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_token_does_not_lock_out_its_account() {
+    let client = weir("").layer(by_key(&always(Fault::status(401)), &instant()));
+    send_all(&client, vec![in_project("ours", "odd"); 20]).await;
+    assert!(send(&client, in_project("ours", "good")).await.is_ok());
+}

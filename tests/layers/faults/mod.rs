@@ -2,8 +2,10 @@
 
 mod circuits;
 mod credentials;
+mod groups;
 mod oddities;
 mod own_side;
+mod weak_evidence;
 
 use std::time::Duration;
 

@@ -69,6 +69,16 @@ async fn a_pause_reaches_every_process() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_keys_long_pause_stays_out_of_the_lanes_record() {
+    let sim = instant();
+    sim.inject(Fault::status(429).header("retry-after", "80000").calls(1..=1));
+    let [a, b] = limiters(&server(), &sim, &RateLimitLayer::new().rpm(100));
+    assert_eq!(send(&a, chat().header("authorization", "paused")).await.status, 429);
+    let other = after(secs(1), send(&b, chat().header("authorization", "other"))).await;
+    assert!(other.is_ok() && other.took < secs(1), "{other:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_higher_priority_goes_before_another_processs_backlog() {
     let sim = instant();
     let layer = RateLimitLayer::new().quota(Quota::requests(1, secs(1)));

@@ -228,3 +228,42 @@ async fn the_tier_that_bedrock_names_sets_the_price() {
         assert_eq!(stack.layers.meter().snapshot()[0].cost().to_string(), "0.0035", "{operation}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_with_nothing_in_it_is_not_cached_and_fails_unless_it_has_a_stop_reason() {
+    let json = |body| Script::json(200, body);
+    let [opening, _, stop, usage] = converse_events();
+    let (fails, stands) = (Verdict::Failed, Verdict::Success);
+    let cases = [
+        (
+            "converse",
+            json(r#"{"output":{"message":{"content":[]}},"usage":{"inputTokens":9}}"#),
+            fails,
+        ),
+        (
+            "converse",
+            json(r#"{"output":{"message":{"content":[]}},"stopReason":"end_turn"}"#),
+            stands,
+        ),
+        ("converse stream", binary(&[opening.clone(), usage.clone()]), fails),
+        ("converse stream", binary(&[opening, stop, usage]), stands),
+        ("claude", json(r#"{"type":"message","content":[],"stop_reason":null}"#), fails),
+        ("llama", json(r#"{"generation":"","stop_reason":"stop"}"#), stands),
+        ("titan embeddings", json(r#"{"embedding":[]}"#), fails),
+        ("vertex claude", json(r#"{"type":"message","content":[]}"#), fails),
+        ("predict", json(r#"{"predictions":[]}"#), fails),
+        ("cohere", json(r#"{"message":{"content":[]},"usage":{"billed_units":{}}}"#), fails),
+        ("cohere", json(r#"{"message":{"content":[]},"finish_reason":"COMPLETE"}"#), stands),
+        ("old cohere", json(r#"{"text":"","meta":{"billed_units":{}}}"#), fails),
+        ("cohere embeddings", json(r#"{"embeddings":{"float":[]},"meta":{}}"#), fails),
+    ];
+    let mut wrong = Vec::new();
+    for (name, script, verdict) in cases {
+        let request = samples::all().find(|sample| sample.name == name).unwrap().request;
+        let reading = Reading::of_any_framing(&request, &script).await;
+        if (reading.verdict, reading.is_cached) != (verdict, false) {
+            wrong.push((name, verdict, reading));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}

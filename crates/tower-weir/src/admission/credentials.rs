@@ -56,6 +56,8 @@ pub(crate) struct Credentials<L> {
     /// It is an exception only because there was no other answer to compare its readings with.
     unconfirmed: Option<CredentialId>,
     exceptions: Expiring<CredentialId, Exception<L>>,
+    /// The callers whose calls have succeeded.
+    accepted: LastTwo<CallerId>,
     /// By caller, so that one tenant's forbidden prompts do not lock a key that others use too.
     rejected: Expiring<CallerId, Rejections>,
 }
@@ -118,7 +120,12 @@ impl<L: Clone> Credentials<L> {
         (!is_probe).then(|| rejections.probes.next - now)
     }
 
-    pub(crate) fn note_rejected(&mut self, caller: CallerId, now: Time) {
+    /// Unless the rejection `is_sure` to be about the key, it may be about the prompt. It is taken
+    /// to be if the key has just worked.
+    pub(crate) fn note_rejected(&mut self, caller: CallerId, is_sure: bool, now: Time) {
+        if !is_sure && self.accepted.within(MINUTE, now).any(|seen| seen.key == caller) {
+            return;
+        }
         let probes = || Probes::after(FIRST_REJECTION_GAP, now);
         let make = || Rejections { count: 0, probes: probes() };
         let rejections = self.rejected.get_or_insert(caller, now + MEMORY, now, make);
@@ -128,13 +135,20 @@ impl<L: Clone> Credentials<L> {
         }
     }
 
-    pub(crate) fn note_accepted(&mut self, caller: CallerId) {
+    pub(crate) fn note_accepted(&mut self, caller: CallerId, now: Time) {
+        self.accepted.note(caller, (), now);
         self.rejected.remove(caller);
     }
 
-    /// A call with this credential asks to go.
-    pub(crate) fn path_for(&mut self, credential: CredentialId, now: Time) -> Path<L> {
+    /// A call with this credential has come. Returns the one other credential from which the shared
+    /// lane has all that it has learned, if there is one and this credential is no exception.
+    pub(crate) fn note_call(&mut self, credential: CredentialId, now: Time) -> Option<Source> {
         self.calling.note(credential, (), now);
+        self.sole_source(credential, now).filter(|_| self.exceptions.get(credential, now).is_none())
+    }
+
+    /// A call with this credential asks to go. If it is to be a probe, it must then be sent.
+    pub(crate) fn path_for(&mut self, credential: CredentialId, now: Time) -> Path<L> {
         let Some(exception) = self.exceptions.get(credential, now) else { return Path::Shared };
         let is_probe = exception.probes.as_mut().is_some_and(|it| it.take(Duration::MAX, now));
         if is_probe { Path::Probe } else { Path::Own(exception.lane.clone()) }
@@ -143,6 +157,11 @@ impl<L: Clone> Credentials<L> {
     /// The credential's own lane, if it is an exception.
     pub(crate) fn own_lane(&mut self, credential: CredentialId, now: Time) -> Option<L> {
         self.exceptions.get(credential, now).map(|exception| exception.lane.clone())
+    }
+
+    /// When the credential's long pause is next tested, if it has one.
+    pub(crate) fn next_probe(&mut self, credential: CredentialId, now: Time) -> Option<Time> {
+        Some(self.exceptions.get(credential, now)?.probes.as_ref()?.next)
     }
 
     /// Makes the credential an exception, or keeps it one, until well after `pause` has ended.
@@ -167,13 +186,14 @@ impl<L: Clone> Credentials<L> {
         }
     }
 
-    pub(crate) fn end_exception(&mut self, credential: CredentialId) {
-        self.exceptions.remove(credential);
+    /// Returns the lane that the credential had.
+    pub(crate) fn end_exception(&mut self, credential: CredentialId) -> Option<L> {
+        self.exceptions.remove(credential).map(|exception| exception.lane)
     }
 
     /// The one credential from which the shared lane has all that it has learned, and when it last
     /// did, unless that is `newcomer`.
-    pub(crate) fn sole_source(&self, newcomer: CredentialId, now: Time) -> Option<Source> {
+    fn sole_source(&self, newcomer: CredentialId, now: Time) -> Option<Source> {
         let mut sources = self.sources.within(Duration::from_secs(u32::MAX.into()), now);
         let first = sources.next().filter(|first| first.key != newcomer)?;
         let is_sole = sources.next().is_none_or(|second| second.at + MEMORY < first.at);
@@ -284,6 +304,7 @@ impl<L> Default for Credentials<L> {
             sources: LastTwo::default(),
             unconfirmed: None,
             exceptions: Expiring::default(),
+            accepted: LastTwo::default(),
             rejected: Expiring::default(),
         }
     }

@@ -8,10 +8,11 @@ use super::counter::MAX_TRANSIT;
 use super::forecast::Forecaster;
 use super::global::{Asker, GlobalLimits};
 use super::learn::{Counted, Served, Throttle, ThrottledCall};
-use super::limits::Quota;
+use super::limits::{MINUTE, Quota};
 use super::load::{Candidate, ChargeRule, Estimate, Spent};
 use super::prompt_cache::{DEFAULT_PREFIXES, PromptCache};
 use super::quota_set::QuotaSet;
+use super::quota_state::QuotaState;
 use super::readings::{self, Explained, OwnSpending, believed};
 use super::scarcity::{Scarce, Scarcity};
 use crate::provider::{Ending, Host, QuotaReading, Refund, Summary, Unit, Verdict};
@@ -247,7 +248,11 @@ impl LaneState {
             let own = booking.own[reading.unit as usize];
             let (by_peers, is_accepted) = (by_peers(reading.unit), verdict == Verdict::Success);
             let explained = Explained { booked_at, own, by_peers, is_accepted };
+            let is_first = announced_in(&mut self.quotas, reading.unit).is_none();
             readings::follow(&mut self.quotas, &reading, explained, now);
+            if is_first && throttle.recent_calls(now) > self.quotas.in_flight.calls() {
+                count_ended_calls(&mut self.quotas, &reading, by_peers, now);
+            }
         }
 
         let took = now.saturating_sub(booked_at).min(MAX_TRANSIT);
@@ -453,6 +458,21 @@ impl LaneState {
     pub(crate) fn is_needed(&self, now: Time) -> bool {
         self.quotas.has_spending(now.saturating_sub(MAX_TRANSIT)) || now < self.paused_until()
     }
+}
+
+fn announced_in(set: &mut QuotaSet, unit: Unit) -> Option<&mut QuotaState> {
+    set.quotas.iter_mut().find(|state| state.announced.is_some() && state.quota.unit == unit)
+}
+
+/// A newly announced quota begins with the calls in flight. Some may have ended before that, as when
+/// the first answers went to one credential's own lane, and only the reading has counted those.
+fn count_ended_calls(set: &mut QuotaSet, reading: &QuotaReading, by_peers: u64, now: Time) {
+    // Most of what a longer quota has counted is from before the lane existed, and lapses sooner.
+    let state = announced_in(set, reading.unit).filter(|state| state.quota.window <= MINUTE);
+    let (Some(state), Some(remaining)) = (state, reading.remaining) else { return };
+    let known = remaining.saturating_add(by_peers).saturating_add(state.counter.used(now));
+    let missed = reading.limit.saturating_sub(known);
+    state.counters().for_each(|counter| counter.add(now, missed));
 }
 
 /// The tokens that a call will probably use. An output that is only a size to hold is left out.

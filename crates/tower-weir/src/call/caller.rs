@@ -18,10 +18,17 @@ pub(crate) struct CallerId(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CredentialId(u64);
 
+impl CredentialId {
+    /// Stands for a member's own credential, which is the only one that its lane sees.
+    pub(crate) const OF_MEMBER: Self = Self(0);
+}
+
 impl Call {
-    /// A signature and a token that a target fetches both change, so they go by what stays the same.
+    /// Signatures and tokens change, so they go by what stays the same: the account if the request
+    /// shows it, and else the lasting part of the credential.
     pub(crate) fn credential_id(&self) -> CredentialId {
-        CredentialId(hash(self.credential()))
+        let account = headers::account(&self.head).map(str::as_bytes);
+        CredentialId(hash(account.or_else(|| self.credential())))
     }
 
     /// Who makes the call. Callers differ if their tenants or their scopes do, even where a route

@@ -134,7 +134,7 @@ impl Judgement {
         use Verdict::{CallerError, Failed, QuotaExhausted, Throttled};
 
         let sure = |verdict, owner, refund| Self::new(verdict, owner, refund);
-        let unsure = |verdict, owner, refund| Self::new(verdict, owner, refund).doubted();
+        let unsure = |verdict, owner, refund| Self::new(verdict, owner, refund).unsure();
         let judgement = match problem {
             Problem::Unexplained => unsure(Failed, Endpoint, Nothing),
             Problem::Outage => sure(Failed, Endpoint, Nothing),
@@ -194,7 +194,7 @@ impl Judgement {
         Self { verdict, advice: Advice::default(), fault: Some(fault) }
     }
 
-    fn doubted(self) -> Self {
+    fn unsure(self) -> Self {
         Self { fault: self.fault.map(|fault| Fault { is_sure: false, ..fault }), ..self }
     }
 }

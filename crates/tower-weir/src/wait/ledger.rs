@@ -133,8 +133,8 @@ impl Costs {
     }
 }
 
-/// Where one grant is to be counted.
-pub(crate) struct Account {
+/// Where one grant is to be counted, once its resource has said what it costs.
+pub(crate) struct PendingCharge {
     pub(super) flow: Flow,
     pub(super) weight: f64,
     /// How many other flows wait in the call's queue.
@@ -151,7 +151,7 @@ pub(super) struct Entry {
     pub(super) waited_with: Option<Served>,
 }
 
-impl Account {
+impl PendingCharge {
     /// Counts what the call is expected to cost.
     pub(crate) fn charge(self, costs: Costs) -> Charged {
         let Self { flow, weight, others, own, common } = self;

@@ -30,7 +30,7 @@ mod resource;
 mod waiter;
 
 pub(crate) use group::QueueGroup;
-pub(crate) use ledger::{Account, Charged, Costs};
+pub(crate) use ledger::{Charged, Costs, PendingCharge};
 pub(crate) use not_until::{NotUntil, ON_CHANGE};
 pub(crate) use queue::{Queued, WaitQueue, Waiter};
 pub(crate) use rank::{Rank, Turn};

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::group::QueueGroup;
 use super::holdings::{Holder, Measure, QueueFull};
-use super::ledger::{Account, Entry};
+use super::ledger::{Entry, PendingCharge};
 use super::not_until::NotUntil;
 use super::order::{Order, Removed};
 use super::rank::{Flow, Rank, Served, Turn};
@@ -229,19 +229,19 @@ impl<N: Clone, G> WaitQueue<N, G> {
     }
 
     /// Where a grant is to be counted. `None` if no tenant can lose by it.
-    pub(super) fn account_of(&self, asker: Asker) -> Option<Account> {
+    pub(super) fn pending_charge(&self, asker: Asker) -> Option<PendingCharge> {
         if !self.group.is_contended() {
             return None;
         }
         let Asker { flow, weight, waited_with } = asker;
         let common = Entry { ledger: self.group.ledger.clone(), waited_with: None };
-        let mut account = Account { flow, weight, others: 0, own: None, common };
+        let mut pending = PendingCharge { flow, weight, others: 0, own: None, common };
         self.with_order(|order| {
-            account.others = order.others_than(flow);
-            account.own = Some(order.own_entry(waited_with));
-            account.common.waited_with = waited_with.filter(|_| order.is_by_common());
+            pending.others = order.others_than(flow);
+            pending.own = Some(order.own_entry(waited_with));
+            pending.common.waited_with = waited_with.filter(|_| order.is_by_common());
         });
-        Some(account)
+        Some(pending)
     }
 
     /// Adds a call, if there is room.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::holdings::QueueFull;
-use super::ledger::{Account, Costs};
+use super::ledger::{Costs, PendingCharge};
 use super::not_until::NotUntil;
 use super::queue::{Asker, WaitQueue, Waiter};
 use super::rank::Turn;
@@ -36,8 +36,8 @@ pub(crate) trait Resource: Send + Sync + Sized + 'static {
     ///
     /// This is only called while tenants compete. A resource that learns the real cost later keeps
     /// the result in the grant, and corrects it.
-    fn charge(&self, _grant: &mut Self::Grant, account: Account) {
-        account.charge(Costs::both(1.0));
+    fn charge(&self, _grant: &mut Self::Grant, pending: PendingCharge) {
+        pending.charge(Costs::both(1.0));
     }
 
     /// The refusal for a call that will wait no longer.
@@ -72,8 +72,8 @@ pub(crate) fn deliver<R: Resource>(
 
 /// The grant, once it has been counted toward its tenant's share.
 pub(super) fn counted<R: Resource>(resource: &R, mut grant: R::Grant, asker: Asker) -> R::Grant {
-    if let Some(account) = resource.queue().account_of(asker) {
-        resource.charge(&mut grant, account);
+    if let Some(pending) = resource.queue().pending_charge(asker) {
+        resource.charge(&mut grant, pending);
     }
     grant
 }

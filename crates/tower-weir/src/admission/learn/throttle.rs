@@ -12,7 +12,7 @@ use super::ramp::Ramp;
 use super::unstated::{Counted, UnstatedLimit};
 use crate::admission::cause::{Cause, NotUntil};
 use crate::admission::counter::Pacer;
-use crate::admission::limits::DAY;
+use crate::admission::limits::{DAY, MINUTE};
 use crate::support::clock::Time;
 
 /// The pause when the provider names none. It doubles with each run until a call gets by.
@@ -129,6 +129,11 @@ impl Throttle {
         let doublings = self.runs.saturating_sub(1).min(MOST_DOUBLINGS);
         let pause = call.hint.unwrap_or(FIRST_PAUSE * (1 << doublings));
         self.pause_until(now + pause.clamp(Duration::from_millis(1), DAY));
+    }
+
+    /// The calls that have gone in the last minute, without those that were turned away.
+    pub(crate) fn recent_calls(&self, now: Time) -> u64 {
+        self.unstated.calls_since(now.saturating_sub(MINUTE))
     }
 
     pub(crate) fn paused_until(&self) -> Time {

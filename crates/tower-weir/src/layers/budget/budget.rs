@@ -20,8 +20,8 @@ use crate::money::Cost;
 use crate::support::clock::{Clock, Time};
 use crate::support::telemetry::snapshot;
 use crate::wait::{
-    self, Account, Charged, Costs, Denial, GaveUp, NotUntil, QueueGroup, Resource, Turn, WaitQueue,
-    WaitRules,
+    self, Charged, Costs, Denial, GaveUp, NotUntil, PendingCharge, QueueGroup, Resource, Turn,
+    WaitQueue, WaitRules,
 };
 
 /// A call that has waited this long, with nothing spent meanwhile, is refused. Its caller may be the
@@ -325,8 +325,8 @@ impl Resource for Budget {
         held.map(|()| Hold::new(self.clone(), need.amount))
     }
 
-    fn charge(&self, hold: &mut Hold, account: Account) {
-        hold.share = Some(Box::new(account.charge(Costs::both(hold.amount as f64))));
+    fn charge(&self, hold: &mut Hold, pending: PendingCharge) {
+        hold.share = Some(Box::new(pending.charge(Costs::both(hold.amount as f64))));
     }
 
     fn refusal(&self, why: GaveUp<&'static str>) -> Refusal {

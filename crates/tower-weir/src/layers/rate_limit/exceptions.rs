@@ -4,6 +4,7 @@
 //! one, and then through the shared lane, and gives each answer to the lanes that it is about.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -12,18 +13,38 @@ use super::lane::{Lane, Permit};
 use crate::admission::{Applies, CallEnding, Demand, Observation, Path, Source, UNCONFIRMED_PAUSE};
 use crate::call::{Call, CallerId, CredentialId, Refusal, RefusalKind};
 use crate::endpoint::EntryName;
-use crate::provider::{Judgement, Refund, Verdict};
+use crate::provider::{Judgement, Refund};
 use crate::support::clock::Time;
 use crate::wait::{self, WaitRules};
+
+/// The credential with which a call would use a lane.
+#[derive(Clone, Copy)]
+pub(super) struct LaneUser {
+    pub(super) credential: CredentialId,
+    /// False if the lane is this credential's alone. That then needs an exception only for a pause so
+    /// long that it must be tested.
+    pub(super) shares_lane: bool,
+}
+
+impl LaneUser {
+    /// Tells the lane that a call has come, which frees that call of what is another credential's.
+    pub(super) fn announce(self, lane: &Lane, demand: &Demand, now: Time) {
+        if !self.shares_lane {
+            return;
+        }
+        let source = lane.credentials.lock().note_call(self.credential, now);
+        if let Some(source) = source {
+            hand_back(lane, source, demand);
+        }
+    }
+}
 
 /// Who makes an attempt, and its permit from that credential's own lane.
 pub(super) struct Sender {
     caller: CallerId,
-    credential: CredentialId,
+    user: LaneUser,
     /// False if the credential is added below the layers, so that callers cannot be told apart.
     is_known: bool,
-    /// False if the lane is this credential's alone, which then needs no exception.
-    shares_lane: bool,
     is_probe: bool,
     own: Option<Permit>,
 }
@@ -32,12 +53,23 @@ impl Sender {
     pub(super) fn of(call: &Call, shares_lane: bool) -> Self {
         Self {
             caller: call.caller(),
-            credential: call.credential_id(),
+            user: LaneUser { credential: call.credential_id(), shares_lane },
             is_known: call.credential().is_some(),
-            shares_lane,
             is_probe: false,
             own: None,
         }
+    }
+
+    /// For an attempt that the queue of its group has admitted, and that passes no own lane.
+    pub(super) fn of_member(attempt: &Call, user: LaneUser, is_probe: bool) -> Self {
+        Self { user, is_probe, ..Self::of(attempt, user.shares_lane) }
+    }
+
+    /// Refuses the call if the provider keeps rejecting its credential, unless a probe is due.
+    pub(super) fn check_rejections(&self, lane: &Lane, now: Time) -> Result<(), Refusal> {
+        let Some(wait) = lane.credentials.lock().refuses(self.caller, now) else { return Ok(()) };
+        let message = "the provider keeps rejecting this credential";
+        Err(Refusal::new(RefusalKind::CredentialRejected, message).with_retry_after(wait))
     }
 
     /// Waits until the call may go, and returns its permit from the shared `lane`.
@@ -74,27 +106,16 @@ impl Sender {
         demand: &Demand,
         now: Time,
     ) -> Result<Option<Arc<Lane>>, Refusal> {
-        let mut credentials = lane.credentials.lock();
-        if let Some(wait) = credentials.refuses(self.caller, now) {
-            let message = "the provider keeps rejecting this credential";
-            return Err(
-                Refusal::new(RefusalKind::CredentialRejected, message).with_retry_after(wait)
-            );
-        }
-        let path = credentials.path_for(self.credential, now);
-        let is_newcomer = self.shares_lane && matches!(path, Path::Shared);
-        let source = credentials.sole_source(self.credential, now).filter(|_| is_newcomer);
-        drop(credentials);
-        if let Some(source) = source {
-            hand_back(lane, source, demand);
-        }
+        self.check_rejections(lane, now)?;
+        self.user.announce(lane, demand, now);
+        let path = lane.credentials.lock().path_for(self.user.credential, now);
         self.is_probe = matches!(path, Path::Probe);
         Ok(if let Path::Own(own_lane) = path { Some(own_lane) } else { None })
     }
 
     fn is_held_back(&self, lane: &Lane) -> bool {
         let now = lane.common.clock.now();
-        let own_lane = lane.credentials.lock().own_lane(self.credential, now);
+        let own_lane = lane.credentials.lock().own_lane(self.user.credential, now);
         let is_paused =
             |own: Arc<Lane>| own.update(|state, now| state.admission.paused_until() > now);
         !self.is_probe && own_lane.is_some_and(is_paused)
@@ -102,15 +123,20 @@ impl Sender {
 
     /// Notes how the provider has taken the credential.
     pub(super) fn note_result(&self, lane: &Lane, judgement: Judgement) {
-        if judgement.verdict == Verdict::Success {
-            let mut credentials = lane.credentials.lock();
-            credentials.note_accepted(self.caller);
-            if self.is_probe {
-                credentials.end_exception(self.credential);
+        let now = lane.common.clock.now();
+        let mut credentials = lane.credentials.lock();
+        if let Some(fault) = judgement.fault {
+            if fault.refund == Refund::TokensAndRequest && self.is_known {
+                credentials.note_rejected(self.caller, fault.is_sure, now);
             }
-        } else if judgement.refund() == Refund::TokensAndRequest && self.is_known {
-            let now = lane.common.clock.now();
-            lane.credentials.lock().note_rejected(self.caller, now);
+            return;
+        }
+        credentials.note_accepted(self.caller, now);
+        let ended = self.is_probe.then(|| credentials.end_exception(self.user.credential));
+        drop(credentials);
+        // Calls with a long `max_wait` may be sitting out the pause that the probe has disproved.
+        if let Some(own_lane) = ended.flatten() {
+            own_lane.release(|state, now| state.admission.forget_learned(now, now));
         }
     }
 
@@ -121,7 +147,8 @@ impl Sender {
         seen: Option<&Observation>,
         ending: Option<CallEnding<'_>>,
     ) {
-        let is_own = seen.is_some_and(|seen| self.shares_lane && !self.route(shared, seen));
+        let may_be_own = |seen: &Observation| self.user.shares_lane || hint_in(seen) > MAX_CLOSED;
+        let is_own = seen.is_some_and(|seen| may_be_own(seen) && !self.route(shared, seen));
         // That a call was accepted still shows that the provider has room.
         let bare = seen.filter(|_| is_own).map(|seen| Observation {
             verdict: seen.verdict,
@@ -139,16 +166,20 @@ impl Sender {
     fn route(&self, shared: &Permit, seen: &Observation) -> bool {
         let (lane, now) = (&shared.lane, shared.lane.common.clock.now());
         let mut credentials = lane.credentials.lock();
-        let applies = credentials.judge(self.credential, seen, now);
+        let applies = credentials.judge(self.user.credential, seen, now);
         if applies == Applies::ToAll {
             return true;
         }
-        let hint = seen.pause.and_then(|pause| pause.hint).unwrap_or_default();
-        let own_lane = credentials.except(self.credential, hint, now, || own_lane_of(lane));
+        let hint = hint_in(seen);
+        let own_lane = credentials.except(self.user.credential, hint, now, || own_lane_of(lane));
         if hint > MAX_CLOSED {
-            credentials.start_probing(self.credential, now);
+            credentials.start_probing(self.user.credential, now);
         }
         drop(credentials);
+        if hint > MAX_CLOSED {
+            let (lane, seconds) = (&*lane.name.shown, hint.as_secs());
+            tracing::warn!(lane, seconds, "a credential has a long pause, which will be tested");
+        }
 
         if let Some(booking) = shared.booking().filter(|_| self.own.is_none()) {
             own_lane.release(|state, now| state.admission.observe(booking, seen, |_| 0, now));
@@ -160,6 +191,11 @@ impl Sender {
         }
         false
     }
+}
+
+/// The pause that the provider has named, or zero.
+fn hint_in(seen: &Observation) -> Duration {
+    seen.pause.and_then(|pause| pause.hint).unwrap_or_default()
 }
 
 /// Frees a newcomer from what the lane has learned from one other credential alone, if that would

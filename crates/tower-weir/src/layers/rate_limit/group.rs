@@ -16,7 +16,9 @@ use crate::admission::{self, Cause, Demand, NotUntil, Offer, Scarce};
 use crate::call::{Choices, GroupCall, Preference, Refusal};
 use crate::support::clock::Time;
 use crate::support::telemetry;
-use crate::wait::{self, Account, Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
+use crate::wait::{
+    self, Denial, GaveUp, ON_CHANGE, PendingCharge, Rank, Resource, Turn, WaitQueue,
+};
 
 pub(super) struct GroupQueue {
     /// `(group NAME)`.
@@ -271,9 +273,9 @@ impl Resource for GroupQueue {
         booked.map_err(|waits| waits.denial)
     }
 
-    fn charge(&self, grant: &mut MemberPermit, account: Account) {
+    fn charge(&self, grant: &mut MemberPermit, pending: PendingCharge) {
         let scarce = *self.scarce.lock();
-        grant.permit.charge(account, Some(scarce));
+        grant.permit.charge(pending, Some(scarce));
     }
 
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {

@@ -19,7 +19,9 @@ use crate::fleet::{Claim, FleetLane, Receipt, SyncTask};
 use crate::provider::{Host, Summary, Verdict};
 use crate::support::clock::Time;
 use crate::support::telemetry;
-use crate::wait::{Account, Charged, Denial, GaveUp, ON_CHANGE, Rank, Resource, Turn, WaitQueue};
+use crate::wait::{
+    Charged, Denial, GaveUp, ON_CHANGE, PendingCharge, Rank, Resource, Turn, WaitQueue,
+};
 
 pub(super) struct Lane {
     pub(super) name: EntryName,
@@ -309,8 +311,8 @@ impl Resource for Lane {
         self.book(demand, turn).map_err(|denied| denied.denial)
     }
 
-    fn charge(&self, permit: &mut Permit, account: Account) {
-        permit.charge(account, None);
+    fn charge(&self, permit: &mut Permit, pending: PendingCharge) {
+        permit.charge(pending, None);
     }
 
     fn refusal(&self, why: GaveUp<Cause>) -> Refusal {
@@ -379,10 +381,10 @@ impl Permit {
 
     /// Counts the call toward its tenant's share, by its estimate until it has ended. A call that
     /// has waited for a group is counted in what is scarce there.
-    pub(super) fn charge(&mut self, account: Account, in_group: Option<Scarce>) {
+    pub(super) fn charge(&mut self, pending: PendingCharge, in_group: Option<Scarce>) {
         let Some(booked) = &self.booked else { return };
         let scarcity = self.lane.state.lock().admission.scarcity(in_group);
-        let charged = account.charge(scarcity.expected_costs(&booked.booking.estimate));
+        let charged = pending.charge(scarcity.expected_costs(&booked.booking.estimate));
         self.share = Some(Box::new(TenantShare { charged, scarcity }));
     }
 

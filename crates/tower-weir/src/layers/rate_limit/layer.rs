@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::common::MAX_CLOSED;
 use super::exceptions::Sender;
-use super::group::MemberPermit;
+use super::group::{GroupDemand, MemberPermit};
 use super::limiter::Limiter;
+use super::member_pauses::MemberPauses;
 use super::reservation::Reservation;
 use super::settings::{Pool, Reserve, Settings};
 use super::snapshot::LaneSnapshot;
@@ -19,7 +20,7 @@ use crate::admission::{
     Alert, Algorithm, CACHE_PATIENCE, DailyReset, Demand, Limits, Quota, limit_setters,
 };
 use crate::call::{
-    Bound, Call, ChainSettings, GroupCall, InnerError, Middleware, Next, Priority, Reply,
+    Bound, Call, ChainSettings, GroupCall, InnerError, Middleware, Next, Priority, Refusal, Reply,
     WithGroups, impl_layer,
 };
 use crate::fleet::protocol::FleetStore;
@@ -301,6 +302,33 @@ impl RateLimitLayer {
         (!settings.is_inbound).then(|| Sender::of(call, !is_members_own && !is_by_credential))
     }
 
+    /// Waits for a permit from a member at which the call's credential is not paused.
+    async fn member_permit(
+        &self,
+        call: &Call,
+        demand: &Arc<GroupDemand>,
+        pauses: &MemberPauses,
+        rules: WaitRules,
+    ) -> Result<MemberPermit, Refusal> {
+        let queue = self.limiter.groups.queue_for(demand, &self.limiter.common);
+        let began = Instant::now();
+        let left = || {
+            let max_wait = rules.max_wait.map(|it| it.saturating_sub(began.elapsed()));
+            WaitRules { max_wait, ..rules }
+        };
+        loop {
+            let granted = wait::acquire(&queue, call, demand.clone(), left()).await;
+            let Some(index) = pauses.take_turned_out().filter(|_| granted.is_err()) else {
+                return granted;
+            };
+            if let Some(own_lane) = pauses.own_lane(index) {
+                let demand = demand.lanes[index].demand.clone();
+                // The permit only shows that the pause is over, since another member may then be best.
+                drop(Box::pin(wait::acquire(&own_lane, call, demand, left())).await?);
+            }
+        }
+    }
+
     /// Waits until some member has room, and then has the request rewritten for that one.
     async fn call_group<E: InnerError>(
         &self,
@@ -313,18 +341,22 @@ impl RateLimitLayer {
         let spare = 2 * CACHE_PATIENCE;
         let is_patient = rules.max_wait.is_none_or(|max_wait| max_wait >= call.waited + spare)
             && !call.urgency.is_due_by(Instant::now() + spare);
-        let demand = Arc::new(self.limiter.demand_of(call, group, is_patient));
-        let queue = self.limiter.groups.queue_for(&demand, &self.limiter.common);
+        let mut demand = self.limiter.demand_of(call, group, is_patient);
+        let pauses = MemberPauses::new(call, &demand, &self.limiter.common);
+        demand.group.gates.push(pauses.clone());
+        let demand = Arc::new(demand);
 
-        let granted = wait::acquire(&queue, call, demand.clone(), rules).await;
+        let granted = self.member_permit(call, &demand, &pauses, rules).await;
         let bound = granted.and_then(|MemberPermit { index, permit }| {
-            Ok((call.bind(&demand.group, index)?, permit))
+            let bound = call.bind(&demand.group, index)?;
+            let sender = pauses.sender_of(&bound.call, index)?;
+            let reservation = Reservation::new(permit, &bound.call).sent_by(Some(sender));
+            Ok((bound, reservation))
         });
-        let (Bound { call: mut attempt, watch }, permit) = match bound {
+        let (Bound { call: mut attempt, watch }, mut reservation) = match bound {
             Ok(bound) => bound,
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };
-        let mut reservation = Reservation::new(permit, &attempt).sent_by(self.sender_of(&attempt));
         let mut result = reservation.send(&mut attempt, next).await;
         call.error_fault = attempt.error_fault;
         watch.follow(&mut result);

@@ -15,6 +15,7 @@ mod lane;
 mod layer;
 mod limiter;
 mod line;
+mod member_pauses;
 mod plan;
 mod refusal;
 mod reservation;

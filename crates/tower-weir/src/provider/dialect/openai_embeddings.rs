@@ -127,7 +127,7 @@ impl Item {
         let mut is_vector = false;
         let mut fields = Vec::with_capacity(item.len());
         each_field(item.as_bytes(), |name, value| {
-            is_vector |= name == "embedding" && value.starts_with(['[', '"']);
+            is_vector |= name == "embedding" && has_numbers(value);
             match name {
                 "index" => index = Some(value.parse().ok()?),
                 _ => put_field(&mut fields, name, value),
@@ -136,6 +136,13 @@ impl Item {
         })?;
         is_vector.then_some(Self { index, vector: Vector(fields) })
     }
+}
+
+/// True for a list, or a text in base64, that is not empty. An empty one is no answer to its input,
+/// and must not be cached as one.
+fn has_numbers(embedding: &str) -> bool {
+    let inside = embedding.strip_prefix(['[', '"']);
+    inside.is_some_and(|inside| !inside.trim_ascii_start().starts_with([']', '"']))
 }
 
 fn put_field(to: &mut Vec<u8>, name: &str, value: &str) {
