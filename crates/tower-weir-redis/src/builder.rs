@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use crate::RedisStore;
-use crate::server::Server;
-
-/// The settings of a [`RedisStore`].
+/// The settings of a [`RedisStore`](crate::RedisStore).
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), tower::BoxError> {
@@ -39,10 +36,10 @@ pub enum WhenDown {
     Refuse,
 }
 
-/// Why a [`RedisStore`] could not start. It never shows the password.
+/// Why a [`RedisStore`](crate::RedisStore) could not start. It never shows the password.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct ConnectError(Problem);
+pub struct ConnectError(pub(crate) Problem);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Problem {
@@ -110,15 +107,5 @@ impl RedisStoreBuilder {
     pub fn max_cache_bytes(self, bytes: u64) -> Self {
         assert!(bytes > 0, "`max_cache_bytes` must be a whole number above zero, not 0");
         Self { max_cache_bytes: bytes, ..self }
-    }
-
-    /// Connects, as [`RedisStore::connect`] does.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is not valid, the server cannot be reached, or it refuses the credentials.
-    pub async fn connect(self, url: impl AsRef<str>) -> Result<RedisStore, ConnectError> {
-        let server = Server::start(url.as_ref().trim(), self).await.map_err(ConnectError)?;
-        Ok(RedisStore { server, leases: Default::default() })
     }
 }

@@ -1,19 +1,18 @@
 //! Cached answers, and the leases under which one process fetches each.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use parking_lot::Mutex;
 use redis::{AsyncCommands, RedisResult, Script};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tower_weir::__fleet::LEASE;
 use tower_weir::{CacheStore, Identity, Lease};
 
-use crate::RedisStore;
+use crate::bid::Bid;
 use crate::server::{Server, Traffic, unique};
+use crate::store::RedisStore;
 
 /// The waits, in milliseconds, between looks at a lease that another process has. After the last,
 /// the cache looks for the answer and asks again.
@@ -30,16 +29,6 @@ const ROUNDING: usize = 4;
 static MAKE_ROOM: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/make_room.lua")));
 static TAKE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/lease.lua")));
-
-/// This process's bids, so that its calls for one answer ask Redis once.
-pub(crate) type Leases = Mutex<HashMap<Identity, Weak<Bid>>>;
-
-/// A bid for a lease. If it wins, the lease is held until it is dropped.
-pub(crate) struct Bid {
-    has_won: watch::Receiver<Option<bool>>,
-    /// Its task sees this close.
-    _is_wanted: oneshot::Sender<()>,
-}
 
 impl CacheStore for RedisStore {
     async fn get(&self, key: Identity) -> Option<Bytes> {

@@ -8,8 +8,9 @@ use redis::Script;
 use tokio::time::Instant;
 use tower_weir::__fleet::{Answer, Exchange, FleetStore, Health, LEASE, Millis, RecordKind, TICK};
 
+use crate::builder::WhenDown;
 use crate::server::Traffic;
-use crate::{RedisStore, WhenDown};
+use crate::store::RedisStore;
 
 static EXCHANGE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(

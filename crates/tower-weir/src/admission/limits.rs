@@ -90,7 +90,7 @@ impl fmt::Display for Quota {
 /// `flatten` would lose the line and the valid keys from an error.
 macro_rules! limit_table {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($more:tt)* }) => {
-        $crate::admission::limit_table! {
+        $crate::admission::limits::limit_table! {
             @keys $(#[$meta])* $vis $name { $($more)* }
             rpm: $crate::support::setting::Count,
             tpm: $crate::support::setting::Count,
@@ -98,17 +98,17 @@ macro_rules! limit_table {
             tpd: $crate::support::setting::Count,
             input_tpm: $crate::support::setting::Count,
             output_tpm: $crate::support::setting::Count,
-            quotas: Vec<$crate::admission::Quota>,
+            quotas: Vec<$crate::admission::limits::Quota>,
             max_concurrent: $crate::support::setting::Count,
             adaptive_concurrency: bool,
             utilization: $crate::support::setting::Share,
-            algorithm: $crate::admission::Algorithm,
+            algorithm: $crate::admission::limits::Algorithm,
             burst_factor: $crate::support::setting::Factor,
             charge: $crate::provider::Charge,
             burndown: $crate::support::setting::Factor,
             default_cap: $crate::support::setting::Count,
             cached_is_free: bool,
-            daily_reset: $crate::admission::DailyReset,
+            daily_reset: $crate::admission::counter::DailyReset,
         }
     };
     (@keys $(#[$meta:meta])* $vis:vis $name:ident { $($more:tt)* } $($key:ident: $type:ty,)*) => {
@@ -126,12 +126,12 @@ macro_rules! limit_table {
             pub(crate) const KEYS: &[&str] = &[$(stringify!($key)),*];
 
             /// These limits, with those of `general` where a key is not given.
-            pub(crate) fn or(&self, general: &$crate::admission::Limits) -> $crate::admission::Limits {
-                $crate::admission::Limits { $($key: self.$key.as_ref().or(general.$key.as_ref()).cloned(),)* }
+            pub(crate) fn or(&self, general: &$crate::admission::limits::Limits) -> $crate::admission::limits::Limits {
+                $crate::admission::limits::Limits { $($key: self.$key.as_ref().or(general.$key.as_ref()).cloned(),)* }
             }
 
             #[allow(dead_code, clippy::needless_update, reason = "not every table needs it")]
-            pub(crate) fn of(limits: $crate::admission::Limits) -> Self {
+            pub(crate) fn of(limits: $crate::admission::limits::Limits) -> Self {
                 Self { $($key: limits.$key,)* ..Self::default() }
             }
         }

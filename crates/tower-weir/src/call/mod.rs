@@ -14,7 +14,7 @@
 //! call across it.
 
 mod caller;
-mod chain;
+pub(crate) mod chain;
 mod extensions;
 mod group;
 mod handoff;

@@ -9,7 +9,7 @@ use http::{Request, request::Parts};
 use tokio::time::Instant;
 
 use super::extensions::Priority;
-use super::group::GroupCall;
+use super::group::candidates::GroupCall;
 use super::handoff::{Handoff, Progress, StatedUrgency};
 use super::identity;
 use super::info::{RequestInfo, Scanned};

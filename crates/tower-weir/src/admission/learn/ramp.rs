@@ -52,7 +52,7 @@ impl Ramp {
             Self::Rising { start, .. }
                 if now > *start + LENGTH * super::unstated::tune("LEN", 1.0) as u32 =>
             {
-                *self = Self::Done
+                *self = Self::Done;
             }
             Self::Rising { unanswered, .. } => *unanswered += 1,
             _ => {}

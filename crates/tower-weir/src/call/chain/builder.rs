@@ -89,8 +89,9 @@ impl<M: Middleware, E: InnerError> Handler<E> for Link<M, E> {
 /// within `tokio::spawn` or an axum handler.
 macro_rules! impl_layer {
     ($layer:ty) => {
-        $crate::call::impl_layer!($layer, |layer, inner| $crate::call::Chain::over(inner)
-            .under(layer));
+        $crate::call::chain::builder::impl_layer!($layer, |layer, inner| {
+            $crate::call::chain::builder::Chain::over(inner).under(layer)
+        });
     };
     ($layer:ty, |$this:ident, $inner:ident| $extend:expr) => {
         impl<S, B> tower::Layer<S> for $layer
@@ -102,7 +103,7 @@ macro_rules! impl_layer {
             B: http_body::Body + Send + 'static,
             B::Error: Into<tower::BoxError>,
         {
-            type Service = $crate::call::Weir<S::Error>;
+            type Service = $crate::call::chain::service::Weir<S::Error>;
 
             fn layer(&self, inner: S) -> Self::Service {
                 let ($this, $inner) = (self, inner);

@@ -6,12 +6,12 @@
 //! bottom. Between them, each layer is a [`Middleware`].
 
 mod asking;
-mod builder;
+pub(crate) mod builder;
 mod entry;
 mod error;
 mod first_content;
 mod handler;
-mod service;
+pub(crate) mod service;
 mod turns;
 mod wire;
 

@@ -14,7 +14,7 @@
 //! A member that keeps failing is rested and probed (`health`), whatever layers there are.
 
 mod bind;
-mod candidates;
+pub(super) mod candidates;
 mod health;
 mod member;
 

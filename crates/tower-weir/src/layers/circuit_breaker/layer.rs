@@ -199,7 +199,7 @@ fn judge<E>(
             reply.on_end(move |ending| match (ending.verdict, ending.fault) {
                 (Verdict::Success, _) => permit.settle(Health::Good, caller, &state),
                 (Verdict::Failed, Some(fault)) => {
-                    permit.settle(health_after(fault), caller, &state)
+                    permit.settle(health_after(fault), caller, &state);
                 }
                 _ => {}
             });

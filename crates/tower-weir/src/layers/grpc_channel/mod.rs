@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use http::Request;
 use tower::{Layer, Service};
 
-use crate::Body;
+use crate::body::Body;
 
 /// Fits a gRPC channel under the other layers.
 ///

@@ -1,5 +1,7 @@
 //! The table of the built-in APIs.
 
+#[cfg(test)]
+use super::made_up;
 use super::{
     anthropic_messages, bedrock_converse, bedrock_invoke, cohere, gemini, ollama, openai_chat,
     openai_completions, openai_embeddings, openai_responses, vertex_embeddings,
@@ -23,7 +25,7 @@ const APIS: &[&[&dyn Dialect]] = &[
     cohere::DIALECTS,
     vertex_embeddings::DIALECTS,
     #[cfg(test)]
-    super::made_up::DIALECTS,
+    made_up::DIALECTS,
 ];
 
 /// The vocabularies that every call is read with, since compatible servers mix their names.

@@ -6,12 +6,12 @@
 mod label;
 mod metric;
 mod publisher;
-mod view;
+pub(crate) mod view;
 
 pub(crate) use label::label;
 use metric::{Counter, Gauge, Histogram, Metric};
 pub(crate) use publisher::{Gauges, Publisher, Readings};
-pub(crate) use view::{View, snapshot};
+pub(crate) use view::snapshot;
 
 macro_rules! metrics {
     ($($(#[$only:meta])? $id:ident: $kind:ident = $name:literal, $help:literal;)*) => {

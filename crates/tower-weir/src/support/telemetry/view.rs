@@ -12,7 +12,7 @@ macro_rules! snapshot {
         impl $name {
             $($(#[$field_doc])*
             pub fn $field(&self) -> $view {
-                $crate::support::telemetry::View::view(&self.$field)
+                $crate::support::telemetry::view::View::view(&self.$field)
             })*
         }
     };
