@@ -126,6 +126,22 @@ async fn an_advisor_is_paid_for_at_its_own_price() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fallback_at_the_provider_is_paid_for_at_its_own_price() {
+    let pass = |kind, model| json!({ "type": kind, "model": model, "input_tokens": 1000, "output_tokens": 100 });
+    let from_large = |passes: &[Value]| {
+        let usage = json!({ "input_tokens": 1000, "output_tokens": 100, "iterations": passes });
+        answer(MESSAGES, json!({ "model": "large", "usage": usage }))
+    };
+    let both = format!("{CLAUDE}\nlarge = {{ input = 10, output = 50 }}");
+    let passes = [pass("message", "claude-20260101"), pass("fallback_message", "large")];
+    assert_eq!(cost(&both, MESSAGES, from_large(&passes)).await, "0.0195");
+    assert_eq!(cost(CLAUDE, MESSAGES, from_large(&passes)).await, "~0.009");
+    assert_eq!(cost(&both, MESSAGES, from_large(&passes[1..])).await, "0.015");
+    // With no fallback, the answer only has another name for the model that was asked for.
+    assert_eq!(cost(&both, MESSAGES, from_large(&[pass("message", "large")])).await, "0.0045");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_tier_that_the_answer_names_sets_the_price() {
     let prices = "m = { input = 2, output = 8, tiers.priority = { input = 4, output = 16 } }";
     let usage = json!({ "prompt_tokens": 10_000, "completion_tokens": 1000 });
@@ -207,6 +223,22 @@ async fn searches_are_counted_wherever_an_api_shows_them() {
     let output = json!([{ "type": "code_interpreter_call" }, text]);
     let script = answer(RESPONSES, json!({ "output": output, "usage": tokens }));
     assert_eq!(cost(prices, RESPONSES, script).await, "~0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_searches_in_the_middle_of_a_long_answer_are_not_lost_in_silence() {
+    let prices = "m = { input = 0, output = 0, per_search = 0.01 }";
+    let search = json!({ "type": "web_search_call" });
+    let text = json!({ "content": [{ "text": "word ".repeat(50_000) }] });
+    let mut fields = json!({
+        "output": [search, text, search, search, text],
+        "usage": { "input_tokens": 10, "output_tokens": 10 },
+    });
+    let cost =
+        async |fields| shown(&call(&stack(prices, answer(RESPONSES, fields)), RESPONSES).await);
+    assert_eq!(cost(fields.clone()).await, "~0.01");
+    fields["tool_usage"] = json!({ "web_search": { "num_requests": 3 } });
+    assert_eq!(cost(fields).await, "0.03");
 }
 
 #[tokio::test(start_paused = true)]

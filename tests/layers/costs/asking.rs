@@ -82,6 +82,16 @@ async fn hidden_reasoning_is_paid_for_and_the_caller_sees_no_usage_event() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_with_half_an_emoji_is_asked_too() {
+    let provider = Provider::default();
+    let fields = r#""model":"m","stream":true,"messages":["\ud83d"]}"#;
+    let request = post(OPENAI, format!("{{{fields}"));
+    send(&budgeted().layer(provider.answering(answer("m", 1))), request).await;
+    let expected = format!(r#"{{"stream_options":{{"include_usage":true}},{fields}"#);
+    assert_eq!(provider.last().body(), &expected);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_other_events_pass_as_they_come() {
     let client = budget(1.0, prices()).layer(streaming(&Provider::default(), by_event));
     let answer = send(&client, request(OPENAI)).await;

@@ -80,7 +80,7 @@ async fn a_call_that_continues_a_stored_response_holds_more_than_it_shows() {
 async fn a_hold_covers_the_tier_and_the_cache_write_that_a_request_asks_for() {
     let price = Price::new(1000.0, 0.0).cache_write(2000.0).cache_write_1h(3000.0);
     let prices = || {
-        let prices = Prices::new().model("m", price);
+        let prices = Prices::new().model("m", price).tier("m", "fast", Price::new(6000.0, 0.0));
         prices.tier("m", "priority", Price::new(4000.0, 0.0)).tier(
             "m",
             "flex",
@@ -97,6 +97,10 @@ async fn a_hold_covers_the_tier_and_the_cache_write_that_a_request_asks_for() {
         (marked(json!({ "type": "ephemeral", "ttl": "1h" })), 3.0),
         (json!({ "service_tier": "priority" }), 4.0),
         (json!({ "service_tier": "flex" }), 1.0),
+        (json!({ "serviceTier": "priority" }), 4.0),
+        (json!({ "serviceTier": { "type": "priority" } }), 4.0),
+        (json!({ "speed": "fast", "service_tier": "auto" }), 6.0),
+        (json!({ "speed": "standard", "service_tier": "priority" }), 4.0),
     ] {
         assert!((of(fields.clone()).await / plain - times).abs() < 1e-9, "{fields}");
     }
@@ -106,6 +110,7 @@ async fn a_hold_covers_the_tier_and_the_cache_write_that_a_request_asks_for() {
 async fn the_estimate_counts_a_schema_in_every_api() {
     let schema = json!({ "type": "object", "description": "word ".repeat(1000) });
     let gemini = "https://example.com/v1beta/models/m:generateContent";
+    let converse = "https://example.com/model/m/converse";
     for (url, fields) in [
         (CHAT, json!({ "response_format": { "json_schema": { "schema": schema } } })),
         ("https://example.com/v1/responses", json!({ "text": { "format": { "schema": schema } } })),
@@ -114,6 +119,9 @@ async fn the_estimate_counts_a_schema_in_every_api() {
         (gemini, json!({ "generationConfig": { "responseSchema": schema } })),
         (gemini, json!({ "generation_config": { "response_json_schema": schema } })),
         ("https://example.com/api/chat", json!({ "format": schema })),
+        ("https://example.com/v2/chat", json!({ "response_format": { "json_schema": schema } })),
+        (converse, json!({ "outputConfig": { "textFormat": schema } })),
+        (converse, json!({ "toolConfig": { "tools": [{ "toolSpec": schema }] } })),
     ] {
         let tokens = estimate(url, fields).await;
         assert!((950.0..1100.0).contains(&tokens), "{tokens} at {url}");
@@ -150,6 +158,7 @@ async fn calls_that_cost_nothing_pass_a_spent_budget() {
         bare("POST", "/v1/batches/batch_1/cancel"),
         bare("POST", "/v1/responses/resp_1/cancel"),
         bare("POST", "/v1beta/batches/1:cancel"),
+        bare("POST", "/model-invocation-job/1/stop"),
         bare("DELETE", "/v1/files/file_1"),
         bare("GET", "/v1/files/file_1/content"),
         post("https://example.com/v1/messages/count_tokens", chat_with(json!({}))),
@@ -158,7 +167,11 @@ async fn calls_that_cost_nothing_pass_a_spent_budget() {
         let uri = request.uri().clone();
         assert_eq!(send(&client, request).await.status, 200, "{uri}");
     }
-    for request in [bare("POST", "/v1/batches"), post(CHAT, chat_with(json!({})))] {
+    let mut socket = bare("GET", "/v1/realtime?model=m");
+    socket.headers_mut().insert("upgrade", "websocket".parse().unwrap());
+    let may_fall_back = post(CHAT, chat_with(json!({ "model": "local", "models": ["m"] })));
+    let plain = post(CHAT, chat_with(json!({})));
+    for request in [bare("POST", "/v1/batches"), plain, socket, may_fall_back] {
         assert_eq!(send(&client, request).await.refusal(), Some(RefusalKind::BudgetExceeded));
     }
 }

@@ -113,6 +113,16 @@ async fn an_unreadable_call_to_a_model_with_no_price_pays_the_dearest_and_shows_
     assert_eq!((totals.name(), totals.unpriced_attempts()), ("new", 1));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_absurd_usage_in_the_answer_to_an_unreadable_call_spends_no_budget() {
+    let weir = stack(100.0, prices());
+    let client = weir.layer(Provider::default().answering(answer("m", 4_000_000_000)));
+    for _ in 0..2 {
+        assert!(send(&client, gzipped(CHAT)).await.is_ok());
+    }
+    assert!(weir.budget().unwrap().snapshot()[0].spent().as_f64() < 0.001);
+}
+
 fn form(url: &str, model: &str) -> Request<Body> {
     let file =
         "--x\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a\"\r\n\r\nRIFF\r\n";

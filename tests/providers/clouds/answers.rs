@@ -29,6 +29,15 @@ async fn every_format_gives_its_usage_and_is_cached_in_any_framing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn every_format_gives_its_usage_although_its_request_cannot_be_read() {
+    for Sample { name, mut request, script, usage } in samples::all().chain(crate::samples::all()) {
+        request.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
+        *request.body_mut() = "\x1f".into();
+        assert_eq!(Stack::over([script]).send(&request).await.usage, Some(usage), "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_format_is_known_behind_a_gateways_host_and_prefix() {
     for Sample { name, mut request, script, usage } in samples::all() {
         let path = request.uri().path();
@@ -222,10 +231,14 @@ async fn the_tier_that_bedrock_names_sets_the_price() {
         ("invoke", Script::json(200, CLAUDE_ANSWER).header("x-amzn-bedrock-service-tier", "flex")),
     ];
     for (operation, script) in cases {
-        let stack =
-            Stack::of(WeirLayer::from_config(toml::from_str(prices).unwrap()).unwrap(), [script]);
-        stack.send(&ask_bedrock(operation)).await;
-        assert_eq!(stack.layers.meter().snapshot()[0].cost().to_string(), "0.0035", "{operation}");
+        // The second request cannot be read.
+        for body in [CONVERSATION, "{'messages': []}"] {
+            let layers = WeirLayer::from_config(toml::from_str(prices).unwrap()).unwrap();
+            let stack = Stack::of(layers, [script.clone()]);
+            stack.send(&ask_bedrock(operation).map(|_| body.to_owned())).await;
+            let cost = stack.layers.meter().snapshot()[0].cost();
+            assert_eq!(cost.to_string(), "0.0035", "{operation} of {body}");
+        }
     }
 }
 

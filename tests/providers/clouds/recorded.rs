@@ -100,6 +100,26 @@ impl Recording {
         ["count-tokens", "countTokens", "tokenize"].iter().any(|end| path.ends_with(end))
     }
 
+    /// The tokens that were written to the prompt cache, under whichever name the API has for them.
+    fn cache_writes(&self) -> u64 {
+        let in_header = self.headers["x-amzn-bedrock-cache-write-input-token-count"].as_str();
+        let in_body = self.largest(&[
+            "/usage/cacheWriteInputTokens",
+            "/usage/cache_creation_input_tokens",
+            "/usage/input_tokens_details/cache_write_tokens",
+            "/usage/prompt_tokens_details/cache_write_tokens",
+            "/response/usage/input_tokens_details/cache_write_tokens",
+            "/amazon-bedrock-invocationMetrics/cacheWriteInputTokenCount",
+        ]);
+        in_header.map_or(in_body, |count| count.parse().unwrap())
+    }
+
+    /// The largest number at any of these pointers in any event, or zero.
+    fn largest(&self, pointers: &[&str]) -> u64 {
+        let all = self.events.iter().flat_map(|it| pointers.iter().filter_map(|at| it.pointer(at)));
+        all.filter_map(Value::as_u64).max().unwrap_or(0)
+    }
+
     fn has(&self, words: &[&str]) -> bool {
         let answer = Value::from(self.events.clone()).to_string();
         words.iter().any(|word| self.request.body().contains(word) || answer.contains(word))
@@ -153,6 +173,7 @@ impl Recording {
                 &["candidatesTokenCount", "thoughtsTokenCount"],
             ),
             of(&last["predictions"], &["0/embeddings/statistics/token_count"], "none", &[]),
+            of(last, &["inputTextTokenCount"], "none", &["totalOutputTextTokenCount"]),
         ];
         found.into_iter().flatten().next()
     }
@@ -193,9 +214,13 @@ async fn every_recording_has_its_verdict_and_exact_usage_in_any_framing() {
             output: usage.output_tokens(),
         });
         assert_eq!(counts, recording.counts(), "{name}");
-        exact += usize::from(counts.is_some());
+        let usage = reading.usage.unwrap_or_default();
+        assert_eq!(usage.cache_write_tokens(), recording.cache_writes(), "{name}");
+        let rankings = recording.largest(&["/meta/billed_units/search_units"]);
+        assert!(rankings == 0 || usage.searches() == rankings, "{name}");
+        exact += usize::from(counts.is_some() || rankings > 0);
     }
-    println!("{exact} recordings report tokens, and all of those were read exactly");
+    assert_eq!(exact, 77, "the recordings that report a usage");
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,16 +2,17 @@
 //!
 //! The tables that the user wrote win over the price file. Within each, the name of the route's
 //! target comes first, then the model that the request names, and then the one that the response
-//! names.
+//! names. But a provider may hand a call on to another model, and then bills for that one. So where
+//! the file has the model that answered, that comes before the one that was asked for.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::calculation::{Calculation, Gap, Gaps};
 use super::cost::Cost;
-use super::file::{Match, PriceFile, without_date};
+use super::file::{Match, PriceFile, is_same_model, without_date};
 use super::model::ModelPrices;
-use super::price::{Part, Price};
+use super::price::Part;
 use crate::provider::{Bill, Billing, CacheWriteFactors, Summary, Usage};
 use crate::support::setting::{ByModel, ConfigWarning};
 
@@ -41,6 +42,11 @@ impl<'a> ModelNames<'a> {
             target: request.priced_as.as_deref(),
             model: request.priced_model(),
         }
+    }
+
+    /// True if `model`, as an answer names it, is the one that the request names.
+    fn is_asked_for(&self, model: &str) -> bool {
+        self.model.is_some_and(|asked| is_same_model(asked, model))
     }
 }
 
@@ -89,7 +95,7 @@ impl PriceList {
 
     /// True if the model has prices, and all of them are zero.
     pub(crate) fn is_free(&self, names: ModelNames<'_>) -> bool {
-        self.find(names, None).is_some_and(|found| found.prices.all().all(Price::is_free))
+        self.find(names, None).is_some_and(|found| found.prices.is_free())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -130,7 +136,10 @@ impl PriceList {
             return Some(Match { prices, is_of_another_host: false });
         }
         let file = self.file.as_ref()?;
-        names.model.into_iter().chain(answered_as).find_map(|model| file.find(names.host, model))
+        let find = |model| file.find(names.host, model);
+        let in_its_place = answered_as.filter(|model| !names.is_asked_for(model)).and_then(find);
+        (in_its_place.filter(|found| !found.is_of_another_host))
+            .or_else(|| names.model.into_iter().chain(answered_as).find_map(find))
     }
 
     fn calculate(
@@ -157,19 +166,23 @@ impl PriceList {
             cost += main.cost_of_tokens(&bill.usage, gaps)?;
         }
         for pass in passes {
-            let is_another = |model: &&str| ![names.model, bill.model].contains(&Some(*model));
-            let prices = match pass.model.as_deref().filter(is_another) {
-                Some(model) => self.prices_of_pass(names.host, model, gaps),
-                None => None,
-            };
+            let prices = pass.model.as_deref().and_then(|it| self.prices_of_pass(names, it, gaps));
             let calculation = Calculation { prices: prices.unwrap_or(main.prices), ..main };
             cost += calculation.cost_of_tokens(&pass.usage, gaps)?;
         }
         Some(cost)
     }
 
-    fn prices_of_pass(&self, host: &str, model: &str, gaps: &mut Gaps) -> Option<&ModelPrices> {
-        let found = self.find(ModelNames { host, target: None, model: None }, Some(model));
+    fn prices_of_pass(
+        &self,
+        names: ModelNames<'_>,
+        model: &str,
+        gaps: &mut Gaps,
+    ) -> Option<&ModelPrices> {
+        // The prices of the request's target and model do not hold for any other model.
+        let of_another = ModelNames { target: None, model: None, ..names };
+        let names = if names.is_asked_for(model) { names } else { of_another };
+        let found = self.find(names, Some(model));
         if found.is_none() {
             gaps.note(Gap::PassModel);
         }

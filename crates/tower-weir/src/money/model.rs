@@ -62,6 +62,11 @@ impl ModelPrices {
         }
     }
 
+    /// True if every price is zero.
+    pub(super) fn is_free(&self) -> bool {
+        self.all().all(Price::is_free)
+    }
+
     /// Every set of prices, of all tiers and lengths.
     pub(super) fn all(&self) -> impl Iterator<Item = &Price> {
         let schedules = std::iter::once(&self.standard).chain(self.tiers.values());

@@ -9,7 +9,7 @@ use super::json::bounded;
 use super::usage::Usage;
 
 /// The names that providers give to the tier which has a model's ordinary prices.
-const STANDARD_TIERS: &[&str] = &["default", "standard", "auto", "on_demand"];
+const STANDARD_TIERS: &[&str] = &["default", "standard", "standard_only", "auto", "on_demand"];
 
 /// What one attempt has to be paid for.
 #[derive(Clone, Copy)]

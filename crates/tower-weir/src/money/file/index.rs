@@ -63,7 +63,9 @@ impl Index {
         let own = spellings().find_map(at_host);
         let entry = own.or_else(|| spellings().find_map(|name| self.of_any_provider(name)))?;
         let is_of_another_host = own.is_none() && !providers.is_empty();
-        Some(Match { prices: &entry.prices, is_of_another_host })
+        // That a maker gives a model away says nothing of what another host takes for it.
+        let is_a_guide = !(is_of_another_host && entry.prices.is_free());
+        is_a_guide.then_some(Match { prices: &entry.prices, is_of_another_host })
     }
 
     fn of_provider(&self, provider: &str, host: &str, name: &str) -> Option<&Entry> {

@@ -9,7 +9,7 @@ mod names;
 mod read;
 
 pub(super) use index::Match;
-pub(super) use names::without_date;
+pub(super) use names::{is_same_model, without_date};
 pub(super) use read::PriceFile;
 
 #[cfg(test)]

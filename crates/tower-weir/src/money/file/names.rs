@@ -84,6 +84,16 @@ pub(super) fn aws_region(host: &str) -> Option<&str> {
     host.strip_prefix("bedrock-")?.split('.').nth(1)
 }
 
+/// True if a request's name for a model and an answer's differ only in their dates, or in what a
+/// host puts around the name, as in `us.anthropic.NAME-20250929-v1:0` and `anthropic/NAME:online`.
+pub(crate) fn is_same_model(asked: &str, answered: &str) -> bool {
+    let name = without_date(answered).unwrap_or(answered);
+    asked.split_once(name).is_some_and(|(before, after)| {
+        let is_suffix = ["-20", "@", "-v1:", ":"].iter().any(|start| after.starts_with(start));
+        (before.is_empty() || before.ends_with(['.', '/'])) && (after.is_empty() || is_suffix)
+    })
+}
+
 /// `model` without the date at its end, as in `-2025-04-14`, `-20250514` or `@20250514`.
 pub(crate) fn without_date(model: &str) -> Option<&str> {
     // In these shapes, `0` stands for any digit.

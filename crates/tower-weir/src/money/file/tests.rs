@@ -204,3 +204,43 @@ fn a_file_with_no_prices_is_an_error_that_says_why() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_call_that_another_model_answers_has_that_models_price() {
+    let list = list(json!({
+        "azure/model-router": entry("azure", 1),
+        "azure/gpt": entry("azure", 2),
+        "azure/gpt-mini": entry("azure", 3),
+        "azure/gpt-2025-01-01": entry("azure", 4),
+        "openrouter/maker/small:free": entry("openrouter", 0),
+        "openrouter/maker/small": entry("openrouter", 5),
+        "openrouter/other/large": entry("openrouter", 6),
+        "us.anthropic.claude-20250101-v1:0": entry("bedrock", 7),
+        "claude-20250101": entry("anthropic", 8),
+    }));
+    let (azure, bedrock) = ("acme.openai.azure.com", "us.anthropic.claude-20250101-v1:0");
+    for (host, asked, answered, expected) in [
+        (azure, "model-router", "gpt-mini-2025-01-01", "3"),
+        (azure, "gpt-mini", "gpt", "2"),
+        (azure, "gpt", "gpt-mini", "3"),
+        ("openrouter.ai", "maker/small:free", "other/large", "6"),
+        // These name the model that was asked for.
+        (azure, "gpt-2025-01-01", "gpt", "4"),
+        ("openrouter.ai", "maker/small:free", "maker/small", "0"),
+        ("gateway.internal", bedrock, "claude-20250101", "7"),
+        // The host has no price for these.
+        (azure, "gpt", "unheard-of", "2"),
+        (azure, "gpt", "claude-20250101", "2"),
+    ] {
+        let names = ModelNames { host, target: None, model: Some(asked) };
+        let bill = Bill { model: Some(answered), ..Bill::of(Usage::new(MILLION, 0)) };
+        assert_eq!(shown(list.cost(names, bill)), expected, "{asked} as {answered}");
+    }
+}
+
+#[test]
+fn a_model_that_its_maker_gives_away_is_unpriced_at_another_host() {
+    let list = list(json!({ "gemini/gemma": entry("gemini", 0) }));
+    assert_eq!(cost_of_a_million(&list, "generativelanguage.googleapis.com", "gemma"), "0");
+    assert_eq!(cost_of_a_million(&list, "api.together.xyz", "google/gemma"), "unpriced");
+}

@@ -256,6 +256,8 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "output_format" => RequestKey::Schema,
         "output_config" | "context_management" => RequestKey::Options,
         "cache_control" => RequestKey::CacheMark,
+        // Fast mode has prices of its own, as a tier has.
+        "speed" => RequestKey::Tier,
         "container" | "thread" | "mcp_servers" | "fallback_credit_token" => RequestKey::State,
         _ => return None,
     })
@@ -349,11 +351,18 @@ fn passes(usage: &Object<'_>, vocabularies: Vocabularies) -> Vec<Pass> {
         model: usage.get("model").text().map(|model| bounded(&model).into()),
         usage: vocabularies.read_usage(usage).usage(Estimate::default(), true),
     };
+    let is_of_type = |pass: &Object<'_>, kind| pass.get("type").unescaped_text() == Some(kind);
+    let has_fallback = usage.objects("iterations").any(|it| is_of_type(&it, "fallback_message"));
     let mut passes = Vec::new();
-    let mut has_answer = false;
+    let mut has_answer = has_fallback;
     for iteration in usage.objects("iterations") {
-        has_answer |= iteration.get("type").starts_with_any(&["message", "fallback_message"]);
-        passes.push(pass_of(&iteration));
+        let mut pass = pass_of(&iteration);
+        if is_of_type(&iteration, "message") && !has_fallback {
+            has_answer = true;
+            // It ran on the call's own model, whose price may stand under another name than this.
+            pass.model = None;
+        }
+        passes.push(pass);
     }
     if !passes.is_empty() && !has_answer {
         passes.push(pass_of(usage));

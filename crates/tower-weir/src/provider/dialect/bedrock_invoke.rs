@@ -182,7 +182,7 @@ static VOCABULARY: Vocabulary = Vocabulary {
     request_key,
     part_key,
     read_options,
-    event_keys: &[converse::METADATA, METRICS, GUARDRAIL_ACTION],
+    event_keys: &[converse::METADATA, METRICS, GUARDRAIL_ACTION, TITAN_INPUT, TITAN_OUTPUT],
     nested_keys: &[converse::METADATA],
     read_fields,
     read_kind: converse::read_kind,
@@ -219,6 +219,10 @@ const METRICS: EventKey = EventKey::near_end("amazon-bedrock-invocationMetrics")
 /// It adds this too, if the call names a guardrail.
 const GUARDRAIL_ACTION: EventKey = EventKey::near_end("amazon-bedrock-guardrailAction");
 
+/// Titan has counts of its own. They are all that a stream has if a guardrail blocks its prompt.
+const TITAN_INPUT: EventKey = EventKey::if_whole("inputTextTokenCount");
+const TITAN_OUTPUT: EventKey = EventKey::if_whole("totalOutputTextTokenCount");
+
 fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
     if event.get(METRICS).is_object() {
         let metrics = Object::of(event.get(METRICS));
@@ -227,6 +231,9 @@ fn read_fields<'a>(event: &Event<'a>, findings: &mut Findings<'a>) {
             output: metrics.get("outputTokenCount").count(),
             ..counts_of_cache(&metrics)
         };
+    } else {
+        findings.counts.input = event.get(TITAN_INPUT).count();
+        findings.counts.output = event.get(TITAN_OUTPUT).count();
     }
 }
 

@@ -223,6 +223,7 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "content" | "requests" => RequestKey::Prompt,
         "generationConfig" | "generation_config" => RequestKey::Options,
         "cachedContent" | "cached_content" => RequestKey::StoredInput,
+        "serviceTier" => RequestKey::Tier,
         _ => return None,
     })
 }

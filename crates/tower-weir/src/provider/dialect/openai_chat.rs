@@ -127,6 +127,8 @@ fn request_key(key: &str) -> Option<RequestKey> {
         "temperature" => RequestKey::Temperature,
         "prompt_cache_options" | "stream_options" => RequestKey::Options,
         "service_tier" => RequestKey::Tier,
+        // OpenRouter falls back on these.
+        "models" => RequestKey::OtherModels,
         "tools" | "functions" => RequestKey::Tools,
         "response_format" => RequestKey::Schema,
         // These are OpenAI's, xAI's, Alibaba's and OpenRouter's ways to ask for a search.

@@ -79,7 +79,7 @@ impl Dialect for Responses {
 
     fn read_event<'a>(&self, event: &Event<'a>, findings: &mut Findings<'a>) {
         findings.is_withheld |= openai_chat::has_refusal(event);
-        read_tool_calls(event.bytes(), findings);
+        read_tool_calls(event, findings);
     }
 
     fn reference_keys(&self) -> &'static [SearchKey] {
@@ -92,9 +92,23 @@ static CALL: SearchKey = SearchKey::new(r#"_call""#);
 /// The key of the type of an item, and of a search's action.
 static ITEM_TYPE: SearchKey = SearchKey::new(r#""type""#);
 
+/// OpenAI's own count of searches, which follows the output. Not every answer has it.
+const TOOL_USAGE: EventKey = EventKey::near_end("tool_usage");
+
 /// Counts the tools that the provider ran, which the usage leaves out. The event that closes a
 /// stream repeats every item, so its count is the one that stays.
-fn read_tool_calls(event: &[u8], findings: &mut Findings<'_>) {
+fn read_tool_calls(event: &Event<'_>, findings: &mut Findings<'_>) {
+    count_tool_calls(event.bytes(), findings);
+    if event.is_clipped() {
+        // Calls may be missing with the middle, as they are in a long piece of research.
+        let searches = Object::of(event.get(TOOL_USAGE)).object("web_search");
+        let stated = searches.get("num_requests").count();
+        findings.has_unmetered_tool |= stated.is_none() && findings.counts.searches.is_some();
+        findings.counts.searches = findings.counts.searches.max(stated);
+    }
+}
+
+fn count_tool_calls(event: &[u8], findings: &mut Findings<'_>) {
     if !CALL.occurs_in(event) {
         return;
     }
@@ -178,7 +192,7 @@ pub(super) static VOCABULARY: Vocabulary = Vocabulary {
     reference_types: &["item_reference"],
     read_options,
     tool_kind,
-    event_keys: &[TYPE, STATUS, INCOMPLETE_DETAILS, RESPONSE],
+    event_keys: &[TYPE, STATUS, INCOMPLETE_DETAILS, RESPONSE, TOOL_USAGE],
     nested_keys: &[RESPONSE],
     read_fields,
     read_kind,

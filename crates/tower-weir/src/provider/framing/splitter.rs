@@ -33,7 +33,9 @@ impl Framing {
     pub(crate) fn of_content_type(content_type: &str) -> Option<Self> {
         if is_type(content_type, "text/event-stream") {
             Some(Self::ServerSentEvents)
-        } else if is_type(content_type, "application/x-ndjson") {
+        } else if is_type(content_type, "application/x-ndjson")
+            || is_type(content_type, "application/stream+json")
+        {
             Some(Self::JsonLines)
         } else {
             None

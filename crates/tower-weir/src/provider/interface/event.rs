@@ -127,6 +127,11 @@ impl<'a> Event<'a> {
         self.len > 0
     }
 
+    /// True if the middle of the event is missing, so that a search may not find all that it had.
+    pub(crate) fn is_clipped(&self) -> bool {
+        self.is_clipped
+    }
+
     /// The event's JSON, to search in.
     pub(crate) fn bytes(&self) -> &'a [u8] {
         self.bytes

@@ -3,7 +3,8 @@
 //! A vocabulary maps its own names to these meanings. The scan in `request/` acts on the meanings
 //! alone, so it is the same for every API.
 
-use crate::provider::json::Field;
+use crate::provider::bill::Billing;
+use crate::provider::json::{Field, Object};
 use crate::provider::text;
 use crate::provider::tokens::Tokens;
 
@@ -34,8 +35,10 @@ pub(crate) enum RequestKey {
     State,
     /// Whether the provider goes on with the call after its response has ended.
     Background,
-    /// The service tier to be served in.
+    /// The service tier to be served in, as a name or as an object whose `type` is the name.
     Tier,
+    /// Models that the provider may use in place of the request's own, at their own prices.
+    OtherModels,
     /// A mark that asks for the prompt to be written to the provider's cache.
     CacheMark,
     /// Settings that make the provider search.
@@ -150,7 +153,16 @@ pub(crate) struct RequestFields<'a> {
     pub(crate) is_perishable: bool,
 }
 
-impl RequestFields<'_> {
+impl<'a> RequestFields<'a> {
+    /// Takes `value` as the service tier. A request may have two keys for that, and one that asks
+    /// for nothing special must not hide the other.
+    pub(crate) fn note_tier(&mut self, value: Field<'a>) {
+        let name = Object::of(value).get("type").or(value);
+        if name.unescaped_text().is_some_and(|name| !Billing::is_standard_tier(name)) {
+            self.tier = name;
+        }
+    }
+
     /// Takes `value` as the output cap, if it makes sense as one.
     pub(crate) fn note_cap(&mut self, value: Field<'_>) {
         self.cap = value.count().or(self.cap);

@@ -4,7 +4,7 @@
 //! it is sorted here by its head and by what little its body shows.
 
 use http::Method;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, UPGRADE};
 use http::request::Parts;
 use memchr::memmem;
 
@@ -17,8 +17,8 @@ use crate::provider::json::{Field, bounded, without_bom};
 const FORM_PATHS: &[&str] =
     &["/audio/transcriptions", "/audio/translations", "/images/edits", "/images/variations"];
 
-/// How the paths end that stop work which is under way.
-const CANCEL_PATHS: &[&str] = &["/cancel", ":cancel"];
+/// How the paths end that stop work which is under way. The last is Bedrock's word for that.
+const CANCEL_PATHS: &[&str] = &["/cancel", ":cancel", "/stop"];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Costing {
@@ -81,7 +81,8 @@ impl Costing {
         let is_free = matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS)
             || head.method == Method::DELETE
             || CANCEL_PATHS.iter().any(|ending| path.ends_with(ending));
-        if is_free {
+        // A `GET` may open a WebSocket, over which a model is then paid for by the token.
+        if is_free && !head.headers.contains_key(UPGRADE) {
             return Self::of(Metering::Free);
         }
         let in_path = azure::deployment_in(path, |_| true).map(|range| path[range].to_owned());

@@ -102,7 +102,10 @@ impl Scan<'_> {
                     prefixes.note_cache_key(&key);
                 }
             }
-            Some(RequestKey::Tier) => fields.tier = value,
+            Some(RequestKey::Tier) => fields.note_tier(value),
+            Some(RequestKey::OtherModels) => {
+                fields.has_provider_tools |= value.items().next().is_some();
+            }
             Some(RequestKey::CacheMark) => fields.prompt.note_cache_mark(value),
             Some(RequestKey::StoredInput) if value.is_set() => fields.note_stored_input(),
             Some(RequestKey::State) if value.is_set() => {

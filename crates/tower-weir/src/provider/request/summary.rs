@@ -202,6 +202,8 @@ impl Summary {
         let mut summary = Self::unread(head, format);
         // It may have a tool that acts, or name anything that its host keeps.
         summary.is_stateful = true;
+        // In some APIs the path says so, and the answer cannot be split into events without it.
+        summary.is_stream = summary.format.dialect().is_stream(&RequestFields::default());
         let metering = if uses_tokens { Metering::UnreadableRequest } else { Metering::Free };
         summary.costing = Costing::of(metering);
         if let Some(model) = model_in_path.filter(|_| uses_tokens) {

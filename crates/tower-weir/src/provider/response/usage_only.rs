@@ -30,6 +30,7 @@ impl UsageReader {
             .or_else(|| may_be_read.then(|| dialect.framing(request.is_stream, is_json)))?;
         let mut progress = Progress::new(request, framing == Framing::Document);
         progress.counts = dialect.usage_in_headers(headers);
+        progress.billing.note_tier(dialect.tier_in_headers(headers));
         Some(Box::new(Self { splitter: Splitter::new(framing), progress }))
     }
 
@@ -42,6 +43,7 @@ impl UsageReader {
         let seen = &mut self.progress;
         self.splitter.flush(seen);
         seen.catch_up();
+        seen.drop_absurd_usage();
         let is_final = ending.verdict == Verdict::Success || seen.saw_terminal;
         if seen.counts.is_any() || seen.generated > 0 {
             let usage = seen.usage(is_final);
