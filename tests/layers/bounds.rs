@@ -11,7 +11,7 @@ use http::{Request, Response};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::*;
 
-/// The default bound on lanes, circuits, budgets and models. The overflow comes on top.
+/// The default bound on lanes, circuits and models. The overflow comes on top.
 const KEYS: usize = 10_000;
 const ANSWER: &str = r#"{"data":[{"index":0,"embedding":[0.5]}],"usage":{"prompt_tokens":1}}"#;
 
@@ -30,7 +30,11 @@ async fn invent(client: &Weir<Infallible>, names: Range<usize>) {
 /// The whole stack, with this bound on its lanes, circuits and budgets.
 fn stack(keys: u64) -> (WeirLayer, Weir<Infallible>) {
     let prices = Prices::new().model("*", Price::new(1.0, 1.0));
-    let credential = |head: &Parts| head.headers["authorization"].to_str().unwrap().to_owned();
+    // A key beyond the bound on budgets would be refused before it reached the layers below.
+    let team = move |head: &Parts| {
+        let credential: u64 = head.headers["authorization"].to_str().unwrap().parse().unwrap();
+        (credential % keys).to_string()
+    };
     let breaker = CircuitBreakerLayer::new().min_calls(2).failure_rate(1.0);
     let weir = WeirLayer::new()
         .with_meter(MeterLayer::new(prices.clone()))
@@ -38,7 +42,7 @@ fn stack(keys: u64) -> (WeirLayer, Weir<Infallible>) {
         .with_single_flight(SingleFlightLayer::new())
         .with_batch(BatchLayer::new().max_delay(Duration::ZERO))
         .with_retry(JitterRetryLayer::new().attempts(2).base_delay(Duration::from_millis(1)))
-        .with_budget(BudgetLayer::monthly(100.0, prices).key(credential).max_budgets(keys))
+        .with_budget(BudgetLayer::monthly(100.0, prices).key(team).max_budgets(keys))
         .with_circuit_breaker(breaker.max_circuits(keys))
         .with_rate_limit(RateLimitLayer::new().rpm(1_000_000).per_credential(true).max_lanes(keys));
     let client = weir.layer(service_fn(|request: Request<Body>| async move {
@@ -53,7 +57,7 @@ async fn names_beyond_a_bound_share_one_entry() {
     let (weir, client) = stack(50);
     invent(&client, 0..200).await;
     let now = weir.snapshot();
-    assert_eq!([now.lanes().len(), now.circuits().len(), now.budgets().len()], [51; 3]);
+    assert_eq!([now.lanes().len(), now.circuits().len()], [51; 2]);
 }
 
 #[test]

@@ -181,14 +181,14 @@ async fn hits_are_served_when_the_budget_is_spent_and_followers_do_not_spend_it(
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_tenant_has_a_budget_and_those_beyond_the_cap_share_one() {
+async fn each_tenant_has_a_budget_and_those_beyond_the_cap_are_refused() {
     let budget = BudgetLayer::new(0.005, DAY, prices()).key(tenant).max_budgets(2);
     let budget = at_the_start_of_a_period(budget).await;
     let client = budget.layer(Sim::new());
-    for (name, status) in [("a", 200), ("a", 429), ("b", 200), ("c", 200), ("d", 429), ("b", 429)] {
+    for (name, status) in [("a", 200), ("a", 429), ("b", 200), ("c", 429), ("d", 429), ("b", 429)] {
         assert_eq!(send(&client, sized().header("x-tenant", name)).await.status, status, "{name}");
     }
-    assert_eq!(budget.snapshot().len(), 3);
+    assert_eq!(budget.snapshot().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,9 +65,16 @@ const CASES: &[(&str, &str, &[&str])] = &[
         COUNT,
     ),
     ("prices.'*' = { input = 1, output = 1 }\n[budget]\nlimit = 1e-4", "max_wait", WAIT),
+    (PLAN, "weight", FACTOR),
+    (PLAN, "max_wait", WAIT),
+    (PLAN, "limit.rpm limit.tpm limit.max_concurrent", COUNT),
+    ("prices.'*' = { input = 1, output = 1 }\n[tenants]", "max_tenants max_queue_bytes", COUNT),
+    (PLAN_BUDGET, "limit", MONEY),
     ("[inspect]", "max_body_bytes", COUNT),
 ];
 const BREAKER: &str = "[circuit_breaker]\nmin_calls = 1\nwhen_open = 'wait'";
+const PLAN: &str = "limit.rpm = 2\ntenants.default_plan = 'a'\n[tenants.plans.a]\nlimit.rpd = 5";
+const PLAN_BUDGET: &str = "prices.'*' = { input = 1e9, output = 1e9 }\ntenants.default_plan = 'a'\n[tenants.plans.a.budget]";
 const BUDGET: &str = "prices.'*' = { input = 1e9, output = 1e9 }\n[budget]\nalert_at = [1]";
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]

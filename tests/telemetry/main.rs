@@ -9,6 +9,7 @@ mod docs;
 mod metrics;
 mod mixed;
 mod spans;
+mod tenants;
 
 fn stack(config: &str) -> tower_weir::WeirLayer {
     let config = format!("prices.sim = {{ input = 2, output = 8 }}\n{config}");

@@ -4,7 +4,15 @@
 #[path = "../support.rs"]
 mod support;
 
+mod budgets;
 mod crowding;
+mod fleet;
 mod load;
+mod lookups;
+mod many;
+mod money;
 mod names;
+mod nested;
+mod plans;
+mod reload;
 mod shares;

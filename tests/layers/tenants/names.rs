@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use http::HeaderName;
 use parking_lot::Mutex;
 use tower::{Layer, ServiceBuilder};
 use tower_weir::{
-    BatchLayer, CacheLayer, MeterLayer, RefusalKind, SingleFlightLayer, Tenant, WeirLayer,
+    BatchLayer, CacheLayer, MeterLayer, RefusalKind, SingleFlightLayer, Tenant, TenantLayer,
+    WeirLayer,
 };
 use weir_sim::{Embed, Sim};
 
@@ -54,4 +56,53 @@ async fn a_name_past_the_limit_is_refused() {
     let refused = send(&client, by(&"n".repeat(257), &chat())).await;
     assert_eq!(refused.refusal(), Some(RefusalKind::UnreadableRequest));
     assert!(refused.body.contains("256 bytes"));
+}
+
+const HEADER: HeaderName = HeaderName::from_static("x-tenant");
+
+#[tokio::test(start_paused = true)]
+async fn the_extension_wins_over_the_closure_and_that_over_the_header() {
+    #[derive(Clone)]
+    struct User(&'static str);
+
+    let tenants = TenantLayer::new()
+        .header(HEADER)
+        .tenant(|head| head.extensions.get::<User>().map(|user| Tenant::new(user.0)));
+    let sim = instant();
+    let client = WeirLayer::new().with_tenants(tenants).layer(sim.clone());
+    let call = chat().header("x-tenant", " header ");
+    let calls = [
+        call.request(),
+        (&call).with(User("closure")),
+        (&call).with(User("closure")).with(Tenant::new("extension")),
+    ];
+    let answers = send_all(&client, calls).await;
+    let names = Vec::from_iter(answers.iter().map(|it| it.report().tenant().unwrap().to_owned()));
+    assert_eq!(names, ["header", "closure", "extension"]);
+    assert_eq!(sim.requests().len(), 3);
+    assert!(sim.requests().iter().all(|request| !request.headers().contains_key(HEADER)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_header_that_is_repeated_or_not_text_is_refused() {
+    let client = TenantLayer::new().header(HEADER).layer(instant());
+    for values in [&[&b"acme"[..], b"globex"][..], &[b"caf\xe9"]] {
+        let mut request = chat().request();
+        for &value in values {
+            request.headers_mut().append(HEADER, value.try_into().unwrap());
+        }
+        assert_eq!(send(&client, request).await.refusal(), Some(RefusalKind::UnreadableRequest));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_that_a_header_names_share_answers_only_if_the_user_asks() {
+    for (share, expected) in [(false, [1, 2, 1]), (true, [1, 1, 1])] {
+        let tenants = TenantLayer::new().header(HEADER).share_answers(share);
+        let weir = WeirLayer::new().with_tenants(tenants).with_cache(CacheLayer::new(secs(60)));
+        let client = weir.layer(instant());
+        for (name, number) in ["a", "b", "a"].into_iter().zip(expected) {
+            assert_eq!(send(&client, chat().header("x-tenant", name)).await.number(), number);
+        }
+    }
 }

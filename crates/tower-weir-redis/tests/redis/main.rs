@@ -11,3 +11,4 @@ mod oddities;
 mod same_rule;
 mod sharing;
 mod support;
+mod tenants;

@@ -10,6 +10,10 @@ use super::limits::Limits;
 use crate::call::{Priority, Standing};
 use crate::support::setting::{Amount, Factor, Wait, Window, setters};
 
+/// A smaller weight counts as this. Costs are divided by it, and their sums must stay finite and exact
+/// enough to tell one call from the next.
+const LEAST_WEIGHT: f64 = 0.001;
+
 /// A tenant's weight, limits and budgets. Each tenant of a plan has all of these for itself.
 ///
 /// It can be read from any format that serde reads, with the keys of `[tenants.plans.NAME]`.
@@ -95,7 +99,7 @@ impl Plan {
     }
 
     pub(crate) fn standing(&self) -> Standing {
-        let weight = self.weight.map_or(1.0, |weight| weight.0);
+        let weight = self.weight.map_or(1.0, |weight| weight.0.max(LEAST_WEIGHT));
         Standing { weight, max_priority: self.max_priority }
     }
 

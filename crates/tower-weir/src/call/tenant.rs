@@ -47,6 +47,14 @@ impl Tenant {
     pub(crate) fn id(&self) -> TenantId {
         self.id
     }
+
+    /// The tenant that a call with this name has: `None` if it is empty.
+    pub(crate) fn checked(&self) -> Result<Option<Self>, BadName> {
+        if self.name.len() > MAX_NAME_BYTES {
+            return Err(BadName::TooLong);
+        }
+        Ok((self.id != TenantId::UNNAMED).then(|| self.clone()))
+    }
 }
 
 impl fmt::Debug for Tenant {
@@ -131,8 +139,5 @@ pub(super) fn settle(head: &mut Parts, namings: &[Arc<Naming>]) -> Result<Option
             head.headers.remove(header);
         }
     }
-    match head.extensions.get::<Tenant>() {
-        Some(tenant) if tenant.name.len() > MAX_NAME_BYTES => Err(BadName::TooLong),
-        tenant => Ok(tenant.filter(|tenant| tenant.id != TenantId::UNNAMED).cloned()),
-    }
+    head.extensions.get().map_or(Ok(None), Tenant::checked)
 }

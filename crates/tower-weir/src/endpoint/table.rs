@@ -44,13 +44,20 @@ pub(crate) struct Keyed<T> {
     /// The map's own count would lock every shard.
     len: AtomicUsize,
     capacity: usize,
-    next_sweep: Mutex<Time>,
+    next_sweeps: Mutex<NextSweeps>,
+}
+
+/// A sweep of a full table drops more than others do, so it does not wait for their pause.
+#[derive(Default)]
+struct NextSweeps {
+    with_room: Time,
+    when_full: Time,
 }
 
 impl<T: Idle> Keyed<T> {
     pub(crate) fn new(capacity: Count) -> Self {
         let capacity = capacity.as_usize();
-        Self { entries: DashMap::new(), len: 0.into(), capacity, next_sweep: Mutex::default() }
+        Self { entries: DashMap::new(), len: 0.into(), capacity, next_sweeps: Mutex::default() }
     }
 
     /// The entry for `key`. `make` is given `key` or, if there is no room for that, [`OVERFLOW`].
@@ -126,11 +133,14 @@ impl<T: Idle> Keyed<T> {
     }
 
     fn sweep(&self, now: Time) {
-        let Some(mut next) = self.next_sweep.try_lock().filter(|next| **next <= now) else {
+        let Some(mut sweeps) = self.next_sweeps.try_lock() else { return };
+        let is_full = self.is_full();
+        let next = if is_full { &mut sweeps.when_full } else { &mut sweeps.with_room };
+        if now < *next {
             return;
-        };
+        }
         *next = now + SWEEP_EVERY.max(PAUSE_PER_ENTRY.mul_f64(self.len.load(Relaxed) as f64));
-        self.keep_only(if self.is_full() { Duration::ZERO } else { KEEP_IDLE }, now);
+        self.keep_only(if is_full { Duration::ZERO } else { KEEP_IDLE }, now);
     }
 
     /// Drops the entries that have been idle for `kept_for`.

@@ -247,12 +247,13 @@ impl WeirLayer {
         self
     }
 
-    /// Shares the limits, the budgets, the tenants' counts and the cache with every process that has the same `store`,
-    /// which comes from the `tower-weir-redis` crate.
+    /// Shares the limits, the budgets, the tenants' counts and the cache with every process that has
+    /// the same `store`, which comes from the `tower-weir-redis` crate.
     ///
     /// It goes to each of those layers, set before or after, that has no store yet. Like any builder
     /// method, that parts the layer from its earlier clones: [`rate_limit`](Self::rate_limit) and
-    /// the like give the one in use.
+    /// the like give the one in use. An earlier clone of a budget or of the tenants' layer still reads
+    /// and changes that one, unless you make a service from it.
     pub fn with_store(self, store: impl FleetStore + CacheStore) -> Self {
         let store = Arc::new(store);
         let store = SharedStore { counts: Hook(store.clone()), answers: Hook(store) };
@@ -310,9 +311,10 @@ impl WeirLayer {
             Chain::over(self.attempt_layers.wrap(inner))
         };
         let chain = chain.under(&self.timeout).under(&self.rate_limit).under(&self.circuit_breaker);
-        // A call that waits for a budget of its own must not yet hold one that others share.
+        // A call that waits for a budget of its own must not yet hold one that others share. And one
+        // whose day and month are both spent should be told when the month ends.
         let mut budgets = Vec::from_iter(self.budgets());
-        budgets.sort_by_key(|budget| budget.has_keys());
+        budgets.sort_by_key(|budget| (budget.has_keys(), budget.period()));
         let chain = budgets.into_iter().fold(chain, Chain::under);
         let chain = self.tenants.iter().fold(chain, |chain, tenants| tenants.paying(chain));
         let chain = chain.under(&self.retry).under_any(&self.route);

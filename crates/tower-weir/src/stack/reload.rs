@@ -12,8 +12,9 @@ use crate::layers::route::RouteLayer;
 use crate::support::setting::{ConfigError, ConfigWarning};
 
 impl WeirLayer {
-    /// Puts the limits, prices, routes and plans of `config` in force, for every service that this layer
-    /// or a clone of it has made. No call is dropped, and nothing spent or learned is forgotten.
+    /// Puts the limits, prices, routes, budgets and plans of `config` in force, for every service that
+    /// this layer or a clone of it has made. No call is dropped, and nothing spent or learned is
+    /// forgotten.
     ///
     /// They replace the old ones, also those that a builder method set. Any other key that differs
     /// from the configuration at the start keeps its old value, and is named in a warning. The
@@ -40,7 +41,8 @@ impl WeirLayer {
         }
         let new = Self::from_config(config)?;
         let prices = new.meter().prices();
-        if self.budgets().next().is_some() && prices.is_empty() {
+        let plans_need_prices = self.tenants().is_some_and(|it| it.needs_prices(new.tenants()));
+        if prices.is_empty() && (self.budgets().next().is_some() || plans_need_prices) {
             return Err(ConfigError::new("prices", "are needed by the budget that is in force"));
         }
 
@@ -48,7 +50,9 @@ impl WeirLayer {
         self.meter().prices().replace(prices);
         for budget in self.budgets() {
             budget.prices().replace(prices);
-            new.budgets().for_each(|new| budget.reload(new));
+            if self.has_same_budgets_as(&new) {
+                new.budgets().for_each(|new| budget.reload(new));
+            }
         }
         if let Some(tenants) = self.tenants() {
             tenants.current_prices().replace(prices);
@@ -76,12 +80,20 @@ impl WeirLayer {
             ["limit", "models" | "pools" | "global", ..] => true,
             ["limit", name, ..] => Limits::KEYS.contains(&name),
             ["routes", ..] => self.route().is_some(),
-            ["budget"] | ["budgets"] => self.budgets().count() == new.budgets().count(),
-            ["budget" | "budgets", "limit"] => self.budgets().count() == new.budgets().count(),
+            ["budget" | "budgets"] | ["budget" | "budgets", "limit"] => {
+                self.has_same_budgets_as(new)
+            }
             ["tenants"] | ["tenants", "plans" | "default_plan", ..] => {
                 self.tenants().is_some() && new.tenants().is_some()
             }
             _ => false,
         }
+    }
+
+    /// True unless `new` adds a budget, or lacks one that the old configuration had.
+    fn has_same_budgets_as(&self, new: &Self) -> bool {
+        let mut configured = self.budgets().filter(|old| old.is_from_config());
+        configured.all(|old| new.budgets().any(|new| old.is_described_by(new)))
+            && new.budgets().all(|new| self.budgets().any(|old| old.is_described_by(new)))
     }
 }

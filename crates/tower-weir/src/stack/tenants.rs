@@ -9,16 +9,17 @@ use http::request::Parts;
 use tower::BoxError;
 
 use crate::admission::{Alert, Plan};
-use crate::call::{Chain, InnerError, Naming, Refusal, Tenant, impl_layer};
+use crate::call::{Chain, InnerError, Naming, Refusal, RefusalKind, Tenant, impl_layer};
 use crate::fleet::protocol::FleetStore;
 use crate::fleet::{LayerName, Store};
 use crate::layers::budget::{self, BudgetLayer, PlanBudgets, Spending};
 use crate::layers::rate_limit::{PlanLimitSettings, PlanLimits};
-use crate::layers::tenant::{Plans, Settings, lookup_fn};
+use crate::layers::tenant::{LatestPlans, Plans, Settings, lookup_fn};
 use crate::money::Prices;
 use crate::support::setting::{
     Amount, ConfigError, Count, Header, Hook, Share, Span, Wait, setters,
 };
+use crate::support::successor::Successor;
 
 /// Names each call's [`Tenant`], and gives each tenant the weight, limits and budgets of its [`Plan`].
 ///
@@ -60,6 +61,7 @@ pub struct TenantLayer {
     spent: Arc<PlanBudgets>,
     /// Prices each attempt, and pays from `spent`.
     budget: BudgetLayer,
+    successor: Arc<Successor<Self>>,
 }
 
 /// Building it.
@@ -104,9 +106,10 @@ impl TenantLayer {
 
     /// Asks `lookup` for each tenant's plan, as from a database. With `None`, the table decides.
     ///
-    /// If it fails, the tenant keeps the plan that was last found for it. One for which none has been
-    /// found gets its plan in the table, or the default plan. With neither, its calls are refused as
-    /// [`PlanUnavailable`](crate::RefusalKind::PlanUnavailable). The lookup is tried again each second.
+    /// If it fails, the tenant keeps the plan that was last found for it. One for which none is
+    /// remembered gets its plan in the table, or the default plan. With neither, its calls are refused
+    /// as [`PlanUnavailable`](crate::RefusalKind::PlanUnavailable). The lookup is tried again after a
+    /// second.
     pub fn lookup<F, E>(self, lookup: impl Fn(Tenant) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<Plan>, E>> + Send + 'static,
@@ -182,6 +185,7 @@ impl TenantLayer {
             }),
             budget: BudgetLayer::of_plans(spent.clone(), prices),
             spent,
+            successor: Arc::new(Successor::new()),
             settings: Arc::new(settings),
         }
     }
@@ -199,16 +203,18 @@ impl TenantLayer {
     ///
     /// # Errors
     ///
-    /// If the store cannot be reached, or the tenant's plan cannot be found.
+    /// If the store cannot be reached, no [lookup](Self::lookup) of the tenant's plan has succeeded,
+    /// or the name is too long to be a tenant's.
     pub async fn spending(&self, tenant: &str) -> Result<Spending, Refusal> {
-        self.spent.spending(tenant, self.plan_of(tenant).await?.as_deref()).await
+        let plan = self.plan_of(tenant).await?;
+        self.in_use().spent.spending(tenant, plan.as_deref()).await
     }
 
     /// Adds `amount` to each of a tenant's budgets, until the end of its period.
     ///
     /// # Errors
     ///
-    /// As for [`spending`](Self::spending), or if `max_tenants` is reached. Nothing is changed then.
+    /// As for [`reset`](Self::reset), or if the tenant has no budget.
     #[track_caller]
     pub fn top_up(
         &self,
@@ -216,28 +222,27 @@ impl TenantLayer {
         amount: f64,
     ) -> impl Future<Output = Result<(), Refusal>> + Send {
         let amount = Amount::of("amount", amount);
-        async move { self.spent.top_up(tenant, self.plan_of(tenant).await?.as_deref(), amount).await }
+        async move {
+            let plan = self.plan_of(tenant).await?;
+            self.in_use().spent.top_up(tenant, plan.as_deref(), amount).await
+        }
     }
 
     /// Forgets what a tenant has spent in the current periods, and its top-ups.
     ///
     /// # Errors
     ///
-    /// As for [`top_up`](Self::top_up).
+    /// As for [`spending`](Self::spending), or if `max_tenants` is reached. Nothing is changed then.
     pub async fn reset(&self, tenant: &str) -> Result<(), Refusal> {
-        self.spent.reset(tenant, self.plan_of(tenant).await?.as_deref()).await
-    }
-
-    /// The name of a tenant's plan, if that is one in the table.
-    pub fn plan_name(&self, tenant: &str) -> Option<String> {
-        self.plans.last_plan_of(tenant).ok()??.name.as_deref().map(String::from)
+        let plan = self.plan_of(tenant).await?;
+        self.in_use().spent.reset(tenant, plan.as_deref()).await
     }
 
     /// Adds or replaces a plan in this process's table. It keeps the members that it had, and gains
     /// those that it lists. What they have spent still counts.
     pub fn set_plan(&self, name: &str, plan: Plan) {
         self.plans.set_plan(name, plan);
-        self.limits.tenants().iter().for_each(|tenant| self.follow(tenant));
+        self.follow_all();
     }
 
     /// Moves a tenant to a plan in this process's table. What it has spent still counts.
@@ -253,26 +258,54 @@ impl TenantLayer {
         Ok(())
     }
 
-    /// Says that a tenant's plan has changed, so that its next call [looks it up](Self::lookup) again.
-    pub fn refresh(&self, tenant: &str) {
+    /// [Looks up](Self::lookup) a tenant's plan now, since it has changed. Other processes see the
+    /// change once their [`lookup_ttl`](Self::lookup_ttl) is over, and so does this one at its next
+    /// try if the lookup fails.
+    pub async fn refresh(&self, tenant: &str) {
         self.plans.expire(tenant);
+        _ = self.plan_of(tenant).await;
+        self.follow(tenant);
     }
 
     /// Takes over the plans, their members and the default plan of `new`.
     pub(super) fn reload(&self, new: &Self) {
         self.plans.replace_table(&new.plans);
-        self.limits.tenants().iter().for_each(|tenant| self.follow(tenant));
+        self.follow_all();
     }
 
+    /// True if some budget would still go by the prices after a reload that brings the table `new`.
+    pub(super) fn needs_prices(&self, new: Option<&Self>) -> bool {
+        let may_be_looked_up = self.settings.lookup.is_some() && !self.current_prices().is_empty();
+        may_be_looked_up || new.unwrap_or(self).plans.has_budgets_in_table()
+    }
+
+    /// Unlike a call, this does not make do with the table if the lookup fails. A usage page would
+    /// show another plan's figures, and a top-up would go to its budgets.
     async fn plan_of(&self, tenant: &str) -> Result<Option<Arc<Plan>>, Refusal> {
-        self.plans.plan_of((!tenant.is_empty()).then(|| Tenant::new(tenant)).as_ref()).await
+        let tenant = Tenant::new(tenant).checked();
+        let tenant =
+            tenant.map_err(|bad| Refusal::new(RefusalKind::UnreadableRequest, bad.to_string()))?;
+        self.plans.plan_of(tenant.as_ref()).await.map_err(|unknown| unknown.refusal())
     }
 
-    /// Applies a changed plan to the calls that are waiting for the old one's limits.
+    /// Applies a changed plan to the calls that are waiting for the old one's limits and budgets.
     fn follow(&self, tenant: &str) {
         if let Ok(plan) = self.plans.last_plan_of(tenant) {
-            self.limits.follow(tenant, plan.as_ref());
+            self.in_use().limits.follow(tenant, plan.as_ref());
+            self.in_use().spent.follow(tenant, plan.as_deref());
         }
+    }
+
+    fn follow_all(&self) {
+        let Self { limits, spent, .. } = self.in_use();
+        for tenant in limits.tenants().into_iter().chain(spent.waiting_tenants()) {
+            self.follow(&tenant);
+        }
+    }
+
+    /// The layer whose counts calls go by. It has the same plans as this one.
+    fn in_use(&self) -> &Self {
+        self.successor.get().unwrap_or(self)
     }
 }
 
@@ -296,8 +329,10 @@ impl TenantLayer {
         if self.settings.store.is_some() {
             return self;
         }
-        let plans = self.plans.clone();
-        Self { plans, ..self.with(|settings| settings.store = Some(store.clone())) }
+        let shared = self.clone().with(|settings| settings.store = Some(store.clone()));
+        let shared = Self { plans: self.plans, ..shared };
+        self.successor.set(shared.clone());
+        shared
     }
 
     /// Has `chain` name each call as it enters.
@@ -312,7 +347,8 @@ impl TenantLayer {
 
     /// Puts the part on top that pays from the plan's budgets.
     pub(super) fn paying<E: InnerError>(&self, chain: Chain<E>) -> Chain<E> {
-        chain.under(&self.budget)
+        self.successor.note_applied();
+        chain.under(&self.budget).under(&LatestPlans(self.plans.clone()))
     }
 }
 

@@ -7,5 +7,6 @@ pub(crate) mod expiring;
 pub(crate) mod last_two;
 pub(crate) mod setting;
 pub(crate) mod store;
+pub(crate) mod successor;
 pub(crate) mod telemetry;
 pub(crate) mod worker;

@@ -65,7 +65,8 @@ impl QueueGroup {
         }
     }
 
-    pub(super) fn has_tenants(&self) -> bool {
+    /// True once a call with a tenant has come.
+    pub(crate) fn has_tenants(&self) -> bool {
         self.has_tenants.load(Relaxed)
     }
 

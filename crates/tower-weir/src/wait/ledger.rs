@@ -77,8 +77,8 @@ impl Ledger {
         self.last_charge
     }
 
-    /// Adds `amount` to a flow's count, while this many `others` wait.
-    fn charge(&mut self, flow: Flow, waited_with: Option<Served>, amount: f64, others: usize) {
+    /// Adds `amount` to a flow's count. The `others` that wait weigh this many times as much as it.
+    fn charge(&mut self, flow: Flow, waited_with: Option<Served>, amount: f64, others: f64) {
         // A flow that has waited is not lifted, or it would lose what corrections have given back.
         let before = match waited_with {
             Some(count) => self.count(flow).unwrap_or(count),
@@ -88,7 +88,7 @@ impl Ledger {
         // The level rises by what each would have had if all, and one more, had been served at
         // once. So a newcomer goes before a tenant that has just been served, and yet a stream of
         // newcomers cannot hold that tenant back for ever.
-        let risen = self.level(flow).max(before).plus(amount / (others + 2) as f64);
+        let risen = self.level(flow).max(before).plus(amount / (others + 2.0));
         self.levels[flow.priority.0.index()] = risen.min(after);
         self.last_charge = amount;
         self.set(flow, after);
@@ -137,8 +137,8 @@ impl Costs {
 pub(crate) struct PendingCharge {
     pub(super) flow: Flow,
     pub(super) weight: f64,
-    /// How many other flows wait in the call's queue.
-    pub(super) others: usize,
+    /// The weight of the other flows that wait in the call's queue.
+    pub(super) others: f64,
     /// `None` if that queue has no ledger, since no tenants have competed there.
     pub(super) own: Option<Entry>,
     pub(super) common: Entry,
@@ -156,7 +156,7 @@ impl PendingCharge {
     pub(crate) fn charge(self, costs: Costs) -> Charged {
         let Self { flow, weight, others, own, common } = self;
         let charge = |entry: Entry, cost: f64| {
-            entry.ledger.lock().charge(flow, entry.waited_with, cost / weight, others);
+            entry.ledger.lock().charge(flow, entry.waited_with, cost / weight, others / weight);
             Arc::downgrade(&entry.ledger)
         };
         let own = own.map(|own| charge(own, costs.own)).unwrap_or_default();
@@ -198,11 +198,11 @@ mod tests {
     #[test]
     fn a_newcomer_goes_before_a_tenant_that_was_just_served_but_not_for_ever() {
         let mut ledger = Ledger::default();
-        ledger.charge(flow("busy"), None, 100.0, 0);
+        ledger.charge(flow("busy"), None, 100.0, 0.0);
         let busy = ledger.lifted(flow("busy"));
         let ahead = (0..1000).take_while(|&name| {
             let is_ahead = ledger.lifted(flow(name)) < busy;
-            ledger.charge(flow(name), None, 3.0, 1);
+            ledger.charge(flow(name), None, 3.0, 1.0);
             is_ahead
         });
         assert_eq!(ahead.count(), 50);
@@ -212,7 +212,7 @@ mod tests {
     fn names_without_end_take_bounded_memory() {
         let mut ledger = Ledger::default();
         for name in 0..3 * MOST_COUNTS {
-            ledger.charge(flow(name), Some(Served::NOTHING), 1.0 + name as f64, usize::MAX / 2);
+            ledger.charge(flow(name), Some(Served::NOTHING), 1.0 + name as f64, 1e18);
         }
         assert!(ledger.counts.len() <= 2 * MOST_COUNTS);
     }

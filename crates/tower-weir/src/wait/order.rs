@@ -26,6 +26,8 @@ pub(super) struct Order<W> {
     calls: BTreeMap<Position, Call<W>>,
     flows: HashMap<Flow, FlowState>,
     heads: BTreeSet<Rank>,
+    /// The sum of the flows' weights.
+    weight: f64,
     own: SharedLedger,
     /// The ledger of all the layer's queues. It is in force while the calls wait for something that
     /// those have in common, so that a tenant gains nothing by waiting in many.
@@ -85,6 +87,7 @@ impl<W> Order<W> {
             calls: BTreeMap::new(),
             flows: HashMap::new(),
             heads: BTreeSet::new(),
+            weight: 0.0,
             own: Arc::new(Mutex::new(Ledger::of_one_queue())),
             common,
             is_by_common: false,
@@ -111,13 +114,13 @@ impl<W> Order<W> {
             Vacant(entry) => {
                 let head = position.rank(ledger.lock().lift(flow));
                 self.heads.insert(head);
-                entry.insert(FlowState { head, weight, holds: Amount::default() })
+                entry.insert(FlowState { head, weight: 0.0, holds: Amount::default() })
             }
         };
         if position < Position::of(state.head) {
             state.move_head(position.rank(state.head.served), &mut self.heads);
         }
-        state.weight = weight;
+        self.weight += weight - std::mem::replace(&mut state.weight, weight);
         state.hold(state.holds.with_call(bytes), &mut self.holdings);
     }
 
@@ -130,6 +133,7 @@ impl<W> Order<W> {
         state.hold(state.holds.without_call(bytes), &mut self.holdings);
         if state.holds.calls == 0 {
             self.heads.remove(&entry.remove().head);
+            self.weight -= removed.weight;
         } else if position == Position::of(state.head)
             && let Some((next, _)) = self.calls.range(position..).next()
         {
@@ -138,6 +142,7 @@ impl<W> Order<W> {
         if self.calls.is_empty() {
             self.flows.shrink_to_fit();
             self.holdings = None;
+            self.weight = 0.0;
         }
         self.calls_until_change = self.calls_until_change.saturating_sub(1);
         Some(removed)
@@ -209,9 +214,9 @@ impl<W> Order<W> {
         self.is_by_common
     }
 
-    /// How many flows wait beside this one.
-    pub(super) fn others_than(&self, flow: Flow) -> usize {
-        self.flows.len() - usize::from(self.flows.contains_key(&flow))
+    /// The weight of all the flows that wait beside this one.
+    pub(super) fn weight_beside(&self, flow: Flow) -> f64 {
+        (self.weight - self.flows.get(&flow).map_or(0.0, |state| state.weight)).max(0.0)
     }
 
     fn in_force(&self) -> &SharedLedger {

@@ -235,9 +235,9 @@ impl<N: Clone, G> WaitQueue<N, G> {
         }
         let Asker { flow, weight, waited_with } = asker;
         let common = Entry { ledger: self.group.ledger.clone(), waited_with: None };
-        let mut pending = PendingCharge { flow, weight, others: 0, own: None, common };
+        let mut pending = PendingCharge { flow, weight, others: 0.0, own: None, common };
         self.with_order(|order| {
-            pending.others = order.others_than(flow);
+            pending.others = order.weight_beside(flow);
             pending.own = Some(order.own_entry(waited_with));
             pending.common.waited_with = waited_with.filter(|_| order.is_by_common());
         });

@@ -69,6 +69,15 @@ impl<'de> Deserialize<'de> for Calendar {
 }
 
 impl Calendar {
+    /// About how long a period is.
+    pub(crate) fn length(&self) -> Duration {
+        match self {
+            Self::Every(period) => *period,
+            Self::Daily(_) => Duration::from_hours(24),
+            Self::Monthly => Duration::from_hours(31 * 24),
+        }
+    }
+
     /// The end of the period that `unix` lies in. Both count from the Unix epoch.
     pub(crate) fn end_of(&self, unix: Duration) -> Duration {
         let by_date = |next: &dyn Fn(Timestamp) -> Option<jiff::ZonedDateTime>| {

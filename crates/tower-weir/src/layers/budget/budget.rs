@@ -20,8 +20,7 @@ use crate::money::Cost;
 use crate::support::clock::{Clock, Time};
 use crate::support::telemetry::snapshot;
 use crate::wait::{
-    self, Charged, Costs, Denial, GaveUp, NotUntil, PendingCharge, QueueGroup, Resource, Turn,
-    WaitQueue, WaitRules,
+    Charged, Costs, Denial, GaveUp, NotUntil, PendingCharge, QueueGroup, Resource, Turn, WaitQueue,
 };
 
 /// A call that has waited this long, with nothing spent meanwhile, is refused. Its caller may be the
@@ -35,7 +34,7 @@ pub(super) const ALL_HELD: &str = "held by calls in flight";
 const NO_LIMIT: u64 = u64::MAX;
 
 pub(super) struct Budget {
-    name: EntryName,
+    pub(super) name: EntryName,
     settings: Arc<Settings>,
     /// A copy of the tally's, so that a call sees with no lock that it has not changed.
     limit: AtomicU64,
@@ -122,15 +121,9 @@ impl Budget {
         }
     }
 
-    /// Holds `amount`, once it is the call's turn and not all that is left is held.
-    pub(super) async fn hold_for(
-        self: &Arc<Self>,
-        call: &Call,
-        amount: u64,
-        rules: WaitRules,
-    ) -> Result<Hold, Refusal> {
-        let gives_up_at = self.clock.now() + STANDSTILL.saturating_sub(call.waited);
-        wait::acquire(self, call, Need { amount, gives_up_at }, rules).await
+    /// What a call asks for that would hold `amount`, and that begins to wait now.
+    pub(super) fn need_of(&self, call: &Call, amount: u64) -> Need {
+        Need { amount, gives_up_at: self.clock.now() + STANDSTILL.saturating_sub(call.waited) }
     }
 
     /// Holds what the call needs, unless nothing is left. So the last call may run past the limit.

@@ -12,6 +12,7 @@ use crate::admission::Balance;
 use crate::call::{Call, Refusal};
 use crate::money::Prices;
 use crate::support::clock::Clock;
+use crate::support::successor::Successor;
 use crate::support::telemetry::{self, Gauges, Publisher, Readings};
 
 pub(super) struct Budgets {
@@ -19,6 +20,7 @@ pub(super) struct Budgets {
     pub(super) quoter: Quoter,
     owners: Owners,
     publisher: Publisher,
+    pub(super) successor: Successor<Arc<Self>>,
 }
 
 impl Budgets {
@@ -33,7 +35,13 @@ impl Budgets {
 
     fn of(owners: Owners, settings: Arc<Settings>, prices: Prices) -> Self {
         let quoter = Quoter::new(&settings, prices, Clock::start());
-        Self { settings, quoter, owners, publisher: Publisher::default() }
+        Self {
+            settings,
+            quoter,
+            owners,
+            publisher: Publisher::default(),
+            successor: Successor::new(),
+        }
     }
 
     /// `None` for a call that costs nothing, which may go even if the budget is spent.
@@ -50,7 +58,7 @@ impl Budgets {
 
     /// The budgets of a layer that a user has made, which are never those of plans.
     pub(super) fn keyed(&self) -> &KeyedBudgets {
-        match &self.owners {
+        match &self.successor.get().map_or(self, |successor| successor).owners {
             Owners::Keys(keyed) => keyed,
             Owners::Tenants(_) => unreachable!("the layer for plans is not given out"),
         }

@@ -99,18 +99,18 @@ impl BudgetLayer {
 
     /// Gives each key a budget of its own, in place of one for all.
     ///
-    /// The closure sees the request to the provider. Put the tenant in one of its extensions, which
-    /// unlike a header is not sent.
+    /// The closure sees the request to the provider. Put the key in one of its extensions, which
+    /// unlike a header is not sent. For limits that differ, give tenants a [`Plan`](crate::Plan).
     ///
     /// ```
     /// use tower_weir::{BudgetLayer, Price, Prices};
     ///
     /// #[derive(Clone)]
-    /// struct Tenant(String);
+    /// struct Team(String);
     ///
     /// let prices = Prices::new().model("gpt-4.1", Price::new(2.0, 8.0));
     /// let budget = BudgetLayer::monthly(50.0, prices).key(|head| {
-    ///     head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    ///     head.extensions.get::<Team>().map(|team| team.0.clone()).unwrap_or_default()
     /// });
     /// ```
     pub fn key(self, key: impl Fn(&Parts) -> String + Send + Sync + 'static) -> Self {
@@ -201,9 +201,24 @@ impl BudgetLayer {
         self.budgets.settings.key.is_some()
     }
 
-    /// Takes the limit of `new`, if that is for the same period and name.
+    pub(crate) fn period(&self) -> Duration {
+        self.budgets.settings.per.length()
+    }
+
+    pub(crate) fn is_from_config(&self) -> bool {
+        !self.budgets.settings.is_from_code
+    }
+
+    /// True if `new`, which is from a configuration, stands for this budget. One that was made in code
+    /// with a budget for each key must not take a limit that was meant for all calls together.
+    pub(crate) fn is_described_by(&self, new: &Self) -> bool {
+        self.budgets.settings.is_like(&new.budgets.settings)
+            && (self.is_from_config() || !self.has_keys())
+    }
+
+    /// Takes the limit of `new`, if that stands for this budget.
     pub(crate) fn reload(&self, new: &Self) {
-        if self.budgets.settings.is_like(&new.budgets.settings) && !self.has_keys() {
+        if self.is_described_by(new) {
             self.set_limit(new.budgets.settings.limit.0);
         }
     }
@@ -223,10 +238,12 @@ impl BudgetLayer {
     }
 
     pub(crate) fn or_store(self, store: &Store) -> Self {
-        match self.budgets.settings.store {
-            Some(_) => self,
-            None => self.with(|settings| settings.store = Some(store.clone())),
+        if self.budgets.settings.store.is_some() {
+            return self;
         }
+        let shared = self.clone().with(|settings| settings.store = Some(store.clone()));
+        self.budgets.successor.set(shared.budgets.clone());
+        shared
     }
 
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -259,6 +276,7 @@ impl Middleware for BudgetLayer {
     }
 
     fn configure(&self, chain: &mut ChainSettings) {
+        self.budgets.successor.note_applied();
         chain.keys.extend(self.budgets.settings.key.clone());
         if !self.budgets.settings.is_of_plans || !self.prices().is_empty() {
             chain.has_prices = true;

@@ -85,7 +85,8 @@ async fn hold_by_plan(plans: &PlanBudgets, call: &Call, amount: u64) -> Result<H
     let patience = Patience::new(call, plan.and_then(|plan| plan.max_wait));
     let mut others = Vec::new();
     for budget in plans.of(call.tenant.as_ref().map_or("", Tenant::name), plan)? {
-        others.push(budget.hold_for(call, amount, patience.rules()).await?);
+        let need = budget.need_of(call, amount);
+        others.push(wait::acquire(&budget, call, need, patience.rules()).await?);
     }
     let first = others.pop().expect("a tenant's month is always counted");
     Ok(Holds { first, others, unsent: None })
@@ -114,12 +115,16 @@ impl KeyedBudgets {
         let (closure, max_wait) = (self.table.settings.key.as_ref(), self.table.settings.max_wait);
         let budget = self.get(&closure.map_or(Key::named(GLOBAL), |it| Key::given_by(it, call)))?;
         let (patience, mut unsent) = (Patience::new(call, max_wait), None);
-        if closure.is_none() && (call.tenant.is_some() || call.standing.is_some()) {
+        let need = budget.need_of(call, amount);
+        // Once there are tenants, the calls with no name are one of them.
+        let has_tenants =
+            call.tenant.is_some() || call.standing.is_some() || self.table.queues.has_tenants();
+        if closure.is_none() && has_tenants {
             let share = self.unsent.of(call.tenant_id(), &budget, &self.table.queues);
             let need = UnsentNeed { amount, weight: call.weight() };
             unsent = Some(Box::pin(wait::acquire(&share, call, need, patience.rules())).await?);
         }
-        let first = budget.hold_for(call, amount, patience.rules()).await?;
+        let first = wait::acquire(&budget, call, need, patience.rules()).await?;
         Ok(Holds { first, others: Vec::new(), unsent })
     }
 }

@@ -3,6 +3,7 @@
 //! A tenant has a budget for each period that its plan names. What it spends in a month is counted
 //! in any case, so that it can be read, and so that it still counts after a change of plan.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -12,7 +13,7 @@ use super::budget::{Budget, BudgetSnapshot};
 use super::settings::{Settings, nanos};
 use super::table::Table;
 use crate::admission::{Calendar, Plan};
-use crate::call::Refusal;
+use crate::call::{Refusal, RefusalKind};
 use crate::endpoint::Key;
 use crate::money::Cost;
 use crate::support::setting::Amount;
@@ -48,7 +49,7 @@ snapshot! {
         left: Option<Cost> => Option<Cost>,
         /// The time until the next period.
         resets_in_seconds: f64 => f64,
-        /// Each budget of its plan.
+        /// Each budget of its plan, from the longest period down.
         budgets: Vec<BudgetSnapshot> => &[BudgetSnapshot],
     }
 }
@@ -96,6 +97,10 @@ impl PlanBudgets {
         plan: Option<&Plan>,
         amount: Amount,
     ) -> Result<(), Refusal> {
+        if plan.is_none_or(|plan| plan.all_budgets().next().is_none()) {
+            let problem = "the tenant has no budget, so there is none to top up";
+            return Err(Refusal::new(RefusalKind::LayerFailed, problem));
+        }
         Budget::change_all(&self.of(tenant, plan)?, |budget| budget.top_up(nanos(amount))).await
     }
 
@@ -103,6 +108,30 @@ impl PlanBudgets {
         Budget::change_all(&self.of(tenant, plan)?, Budget::reset).await
     }
 
+    /// Gives a tenant's budgets the limits of a changed plan, for the calls that wait for them.
+    pub(crate) fn follow(&self, tenant: &str, plan: Option<&Plan>) {
+        let (key, parts) = (Key::given(tenant.into()), self.parts(plan));
+        for table in self.tables.read().iter() {
+            if let Some(budget) = table.budgets.find(key.name()) {
+                let part = parts.iter().find(|part| Arc::ptr_eq(&part.table, table));
+                budget.set_limit(part.and_then(|part| part.limit));
+            }
+        }
+    }
+
+    /// The tenants that have calls waiting for a budget.
+    pub(crate) fn waiting_tenants(&self) -> Vec<Box<str>> {
+        let mut names = Vec::new();
+        for table in self.tables.read().iter() {
+            table.budgets.for_each(|budget| {
+                names.extend((!budget.queue.is_empty()).then(|| budget.name.key.clone()));
+            });
+        }
+        names
+    }
+
+    /// The longest period comes first. So calls never wait for each other's holds in a circle, and
+    /// one whose day and month are both spent is told when the month ends.
     fn parts(&self, plan: Option<&Plan>) -> Vec<Part> {
         let budgets = plan.into_iter().flat_map(Plan::all_budgets);
         let mut parts: Vec<Part> = Vec::new();
@@ -114,6 +143,7 @@ impl PlanBudgets {
                 None => parts.push(Part { table: self.table_of(per), limit }),
             }
         }
+        parts.sort_by_key(|part| Reverse(part.table.settings.per.length()));
         parts
     }
 

@@ -39,6 +39,9 @@ pub(crate) struct Settings {
     pub(crate) store: Option<Store>,
     #[serde(skip)]
     pub(crate) is_of_plans: bool,
+    /// False for a budget that a configuration has made.
+    #[serde(skip)]
+    pub(crate) is_from_code: bool,
 }
 
 impl Settings {
@@ -58,6 +61,7 @@ impl Settings {
             on_alert: None,
             store: None,
             is_of_plans: false,
+            is_from_code: true,
         }
     }
 

@@ -348,7 +348,9 @@ impl Idle for Lane {
         let state = self.state.lock();
         // A model that has never answered may be an invented one. What was spent on it must not
         // keep its lane for a day, or a few thousand such names would fill the table.
-        let is_doubtful = state.has_only_rejections && self.common.settings.key.is_none();
+        let settings = &self.common.settings;
+        let is_of_a_model = settings.key.is_none() && !settings.is_of_plans;
+        let is_doubtful = state.has_only_rejections && is_of_a_model;
         (is_doubtful || !state.admission.is_needed(now)).then_some(state.last_used)
     }
 }

@@ -162,6 +162,9 @@ impl Limiter {
     /// in, since a model that moved would leave what it has spent behind.
     pub(super) fn reload(&self, new: &Self) -> Vec<ConfigWarning> {
         let mut limits = Tables::new(&new.common.settings);
+        if !limits.models.0.is_empty() {
+            self.warn_if_keyed();
+        }
         self.configure(|tables| {
             for pool in self.pools.0.values().flatten() {
                 if let Some(old) = tables.models.0.remove(pool) {

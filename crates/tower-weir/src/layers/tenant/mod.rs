@@ -10,5 +10,5 @@ mod settings;
 mod table;
 
 pub(crate) use lookup::lookup_fn;
-pub(crate) use plans::Plans;
+pub(crate) use plans::{LatestPlans, Plans};
 pub(crate) use settings::Settings;

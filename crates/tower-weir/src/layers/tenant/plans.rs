@@ -9,7 +9,7 @@ use super::settings::Settings;
 use super::table::PlanTable;
 use crate::admission::{Plan, PlanInUse};
 use crate::call::{
-    Call, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, Scoped, Tenant,
+    Call, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, Scoped, Tenant, WithGroups,
 };
 use crate::support::clock::Clock;
 
@@ -19,6 +19,16 @@ pub(crate) struct Plans(Arc<Sources>);
 struct Sources {
     table: RwLock<PlanTable>,
     lookups: Option<Lookups>,
+}
+
+/// No lookup of a tenant's plan has succeeded.
+pub(crate) struct UnknownPlan;
+
+impl UnknownPlan {
+    pub(crate) fn refusal(self) -> Refusal {
+        Refusal::new(RefusalKind::PlanUnavailable, "the tenant's plan could not be looked up")
+            .with_retry_after(RETRY_AFTER)
+    }
 }
 
 impl Plans {
@@ -38,7 +48,7 @@ impl Plans {
     pub(crate) async fn plan_of(
         &self,
         tenant: Option<&Tenant>,
-    ) -> Result<Option<Arc<Plan>>, Refusal> {
+    ) -> Result<Option<Arc<Plan>>, UnknownPlan> {
         let answer = match (&self.0.lookups, tenant) {
             (Some(lookups), Some(tenant)) => Box::pin(lookups.answer_for(tenant)).await,
             _ => Answer::NoPlan,
@@ -47,22 +57,31 @@ impl Plans {
     }
 
     /// The same with no lookup, by the last answer.
-    pub(crate) fn last_plan_of(&self, tenant: &str) -> Result<Option<Arc<Plan>>, Refusal> {
+    pub(crate) fn last_plan_of(&self, tenant: &str) -> Result<Option<Arc<Plan>>, UnknownPlan> {
         let lookups = self.0.lookups.as_ref().filter(|_| !tenant.is_empty());
         self.decide(tenant, lookups.map_or(Answer::NoPlan, |lookups| lookups.last_answer(tenant)))
     }
 
-    fn decide(&self, tenant: &str, answer: Answer) -> Result<Option<Arc<Plan>>, Refusal> {
-        let in_table = || self.0.table.read().plan_of(tenant);
+    fn decide(&self, tenant: &str, answer: Answer) -> Result<Option<Arc<Plan>>, UnknownPlan> {
         match answer {
             Answer::Plan(plan) => Ok(Some(plan)),
-            Answer::NoPlan => Ok(in_table()),
-            // To go with no plan would be to go with no limit.
-            Answer::Unknown => in_table().map(Some).ok_or_else(|| {
-                let message = "the tenant's plan could not be looked up";
-                Refusal::new(RefusalKind::PlanUnavailable, message).with_retry_after(RETRY_AFTER)
-            }),
+            Answer::NoPlan => Ok(self.0.table.read().plan_of(tenant)),
+            Answer::Unknown => Err(UnknownPlan),
         }
+    }
+
+    /// The plan that a call goes by. If that is not known, the table stands in. To go with no plan
+    /// would be to go with no limit, so without one there the call is refused.
+    async fn plan_for(&self, call: &Call) -> Result<Option<Arc<Plan>>, Refusal> {
+        let found = call.urgency.before_deadline(self.plan_of(call.tenant.as_ref())).await;
+        found.ok_or_else(Refusal::deadline)?.or_else(|unknown| {
+            let in_table = self.0.table.read().plan_of(name_of(call));
+            in_table.map(Some).ok_or_else(|| unknown.refusal())
+        })
+    }
+
+    pub(crate) fn has_budgets_in_table(&self) -> bool {
+        self.0.table.read().has_budgets()
     }
 
     pub(crate) fn set_plan(&self, name: &str, plan: Plan) {
@@ -88,18 +107,48 @@ impl Plans {
 
 impl Middleware for Plans {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
-        let found = call.urgency.before_deadline(self.plan_of(call.tenant.as_ref())).await;
-        let plan = match found.unwrap_or_else(|| Err(Refusal::deadline())) {
-            Ok(plan) => plan,
-            Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
-        };
-        // With no plan here, the call keeps the standing that a layer above has given it.
-        let standing = plan.as_ref().map(|plan| plan.standing()).or(call.standing);
-        match plan {
-            Some(plan) => _ = call.head.extensions.insert(PlanInUse(plan)),
-            None => _ = call.head.extensions.remove::<PlanInUse>(),
+        match self.plan_for(call).await {
+            Ok(plan) => call_with(plan, call, next).await,
+            Err(refusal) => Ok(Reply::refuse(refusal, call.is_grpc())),
         }
-        let standing = Some(standing.unwrap_or_default());
-        next.call(&mut Scoped::new(call, |call| &mut call.standing, standing)).await
     }
+}
+
+/// Gives each attempt the plan that is in force by then.
+///
+/// A call may have waited for minutes since [`Plans`] saw it. With the plan of that time, a backlog
+/// would go on spending a budget that has been cut, or be refused by one that has been raised.
+#[derive(Clone)]
+pub(crate) struct LatestPlans(pub(crate) Plans);
+
+impl Middleware for LatestPlans {
+    async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
+        match self.0.last_plan_of(name_of(call)) {
+            Ok(plan) => call_with(plan, call, next).await,
+            Err(UnknownPlan) => next.call(call).await,
+        }
+    }
+
+    fn with_groups(&self) -> WithGroups {
+        WithGroups::Passes
+    }
+}
+
+async fn call_with<E>(
+    plan: Option<Arc<Plan>>,
+    call: &mut Call,
+    next: &Next<E>,
+) -> Result<Reply, E> {
+    // With no plan here, the call keeps the standing that a layer above has given it.
+    let standing = plan.as_ref().map(|plan| plan.standing()).or(call.standing);
+    match (plan, call.head.extensions.get_mut::<PlanInUse>()) {
+        (Some(plan), Some(in_use)) => in_use.0 = plan,
+        (Some(plan), None) => _ = call.head.extensions.insert(PlanInUse(plan)),
+        (None, _) => _ = call.head.extensions.remove::<PlanInUse>(),
+    }
+    next.call(&mut Scoped::new(call, |call| &mut call.standing, standing)).await
+}
+
+fn name_of(call: &Call) -> &str {
+    call.tenant.as_ref().map_or("", Tenant::name)
 }

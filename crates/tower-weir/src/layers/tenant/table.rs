@@ -28,6 +28,10 @@ impl PlanTable {
         self.plans.get(self.members.get(tenant).or(self.default_plan.as_ref())?).cloned()
     }
 
+    pub(super) fn has_budgets(&self) -> bool {
+        self.plans.values().any(|plan| plan.all_budgets().next().is_some())
+    }
+
     /// Adds or replaces a plan. It keeps the members that it had, and gains those that it lists.
     pub(super) fn set_plan(&mut self, name: &str, mut plan: Plan) {
         for member in std::mem::take(&mut plan.members) {
