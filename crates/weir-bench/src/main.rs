@@ -17,6 +17,7 @@ mod quota;
 mod sample;
 mod scale;
 mod stack;
+mod tenants;
 mod traffic;
 
 use clap::Parser;
@@ -31,6 +32,8 @@ enum Command {
     /// Spreading calls over several accounts, in virtual time.
     #[cfg(feature = "groups")]
     Groups(groups::Args),
+    /// Tenants' shares of one quota in virtual time, and what very many tenants cost.
+    Tenants(tenants::Args),
     /// Processes that share one quota through Redis, in real time.
     #[cfg(feature = "fleet")]
     Fleet(fleet::Args),
@@ -55,6 +58,7 @@ fn main() -> anyhow::Result<()> {
         Command::Traffic(args) => traffic::main(&args),
         #[cfg(feature = "groups")]
         Command::Groups(args) => groups::main(&args),
+        Command::Tenants(args) => tenants::main(&args),
         #[cfg(feature = "fleet")]
         Command::Fleet(args) => fleet::main(&args),
         Command::Overhead(args) => overhead::main(&args),

@@ -21,7 +21,8 @@ const IDLE: Duration = Duration::from_secs(1);
 const ROUNDS: usize = 5;
 
 type Stack = fn(RateLimitLayer, Provider) -> Weir<Infallible>;
-type Provider = tower::util::BoxCloneSyncService<Request<Body>, http::Response<Body>, Infallible>;
+pub type Provider =
+    tower::util::BoxCloneSyncService<Request<Body>, http::Response<Body>, Infallible>;
 
 pub fn main() -> anyhow::Result<()> {
     let stacks: [(_, Stack); 3] = [
@@ -48,7 +49,7 @@ pub fn main() -> anyhow::Result<()> {
 }
 
 /// A provider that answers at once, and how often it has.
-fn provider() -> (Provider, Arc<AtomicU64>) {
+pub fn provider() -> (Provider, Arc<AtomicU64>) {
     let (answer, answered) = (sample::answer(), Arc::new(AtomicU64::new(0)));
     let count = answered.clone();
     let provider = service_fn(move |_| {
