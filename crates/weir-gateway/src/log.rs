@@ -74,6 +74,11 @@ impl CallLog {
         Self(Arc::new(line))
     }
 
+    /// How the call ended, if it has.
+    pub(crate) fn outcome(&self) -> Option<&Outcome> {
+        self.0.outcome.get()
+    }
+
     pub(crate) fn set_status(&self, status: StatusCode) {
         _ = self.0.status.set(status);
     }

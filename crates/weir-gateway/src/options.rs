@@ -32,7 +32,7 @@ pub(crate) struct Options {
     /// A Redis through which gateways share their limits, budget and cache
     #[arg(long, value_name = "URL")]
     pub(crate) redis: Option<String>,
-    /// Where to serve the pages for operators, such as /health, /metrics and /status
+    /// Where to serve the pages for operators, which are /health, /metrics, /status and /tenants/NAME
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics: Option<SocketAddr>,
     /// How to write the log, which goes to standard error

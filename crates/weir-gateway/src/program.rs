@@ -46,7 +46,7 @@ async fn run(options: &Options) -> Result<()> {
 fn check(options: &Options, file: &File) -> Result<()> {
     drop(file.stack()?);
     let mut warnings = Vec::from_iter(file.config().warnings().iter().map(ToString::to_string));
-    warnings.extend(file.exposure(&file.policy()?, options.listen));
+    warnings.extend(file.own_warnings(&file.policy()?, options.listen));
     for warning in &warnings {
         eprintln!("warning: {warning}");
     }
@@ -63,7 +63,7 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
     if upstream.is_none() {
         file.check_without_upstream(&policy)?;
     }
-    if let Some(warning) = file.exposure(&policy, options.listen) {
+    for warning in file.own_warnings(&policy, options.listen) {
         warn!("{warning}");
     }
 
@@ -88,7 +88,7 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
     if let Some((addr, recorder)) = options.metrics.zip(recorder) {
         let pages =
             status::pages(weir.clone(), recorder).merge(status::health(is_stopping.clone()));
-        let listener = listen(addr, "/health, /metrics and /status").await?;
+        let listener = listen(addr, "/health, /metrics, /status and /tenants/NAME").await?;
         tokio::spawn(server::serve(listener, pages, Bounds::default(), std::future::pending()));
     }
 

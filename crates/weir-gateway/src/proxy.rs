@@ -59,12 +59,15 @@ where
         request.extensions_mut().insert(log.clone());
         let call = outbound(request, &upstream).map(|request| client.clone().oneshot(request));
         async move {
-            let response = match call {
+            let mut response = match call {
                 Some(call) => inbound(call.await),
                 None => {
                     error::response(StatusCode::BAD_REQUEST, "the request's target is not a path")
                 }
             };
+            if let Some(timing) = server_timing(&response, &log) {
+                response.headers_mut().append("server-timing", timing);
+            }
             log.set_status(response.status());
             Ok(response)
         }
@@ -94,16 +97,17 @@ fn inbound(result: Result<impl IntoResponse, impl Display>) -> Response {
     };
     *response.version_mut() = Version::default();
     drop_hop_by_hop(response.headers_mut());
-    if let Some(timing) = response.extensions().get().and_then(server_timing) {
-        response.headers_mut().append("server-timing", timing);
-    }
     response
 }
 
 /// How long the call waited, in milliseconds, and how many attempts it took.
-fn server_timing(report: &Report) -> Option<HeaderValue> {
-    let waited = report.queued().as_millis();
-    format!("queue;dur={waited}, attempts;desc={}", report.attempts()).try_into().ok()
+fn server_timing(response: &Response, log: &CallLog) -> Option<HeaderValue> {
+    let (waited, attempts) = match response.extensions().get::<Report>() {
+        Some(report) => (report.queued(), report.attempts()),
+        // A call that ended in an error has no report, but the meter has seen it.
+        None => log.outcome().map(|outcome| (outcome.queued(), outcome.attempts()))?,
+    };
+    format!("queue;dur={}, attempts;desc={attempts}", waited.as_millis()).try_into().ok()
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {

@@ -49,7 +49,7 @@ impl Reloader {
             file.check_without_upstream(&policy)?;
         }
         let not_taken = self.weir.reload(file.config().clone())?;
-        if let Some(warning) = file.exposure(&policy, self.listen) {
+        for warning in file.own_warnings(&policy, self.listen) {
             warn!("{warning}");
         }
         self.gate.replace(policy);

@@ -58,9 +58,11 @@ impl Policy {
         let mut holders = HashMap::new();
         for (index, token) in settings.tokens.iter().flatten().enumerate() {
             let is_allowed = |plan| settings.account_plans.iter().any(|allowed| allowed == plan);
+            // Spaces around a name count no more here than in a header or among a plan's members.
+            let name = token.tenant.trim();
             let holder = Holder {
-                tenant: Tenant::new(&token.tenant),
-                reaches_account: plan_of(&token.tenant).is_some_and(is_allowed),
+                tenant: Tenant::new(name),
+                reaches_account: plan_of(name).is_some_and(is_allowed),
             };
             let digest =
                 token.digest().map_err(|error| anyhow!("`gateway.tokens[{index}]` {error}"))?;

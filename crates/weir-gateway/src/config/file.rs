@@ -45,6 +45,7 @@ struct Target {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Tenants {
+    header: Option<String>,
     default_plan: Option<String>,
     plans: BTreeMap<String, Plan>,
 }
@@ -66,9 +67,14 @@ impl File {
 
     fn parse(path: &Path, text: &str) -> Result<Self, toml::de::Error> {
         let mut tables = DeTable::parse(text)?;
-        let has_own_table = tables.get_mut().remove("gateway").is_some();
+        let own_table = tables.get_mut().remove("gateway");
+        let has_tokens = own_table.as_ref().is_some_and(|it| it.get_ref().get("tokens").is_some());
+        // Tokens name tenants, whose spending is then counted, and to whom a reload can give plans.
+        if has_tokens && !tables.get_ref().contains_key("tenants") {
+            tables.get_mut().extend(DeTable::parse("[tenants]")?.into_inner());
+        }
         // The layers would take a file that has only that table for an empty one.
-        let config = if has_own_table && tables.get_ref().is_empty() {
+        let config = if own_table.is_some() && tables.get_ref().is_empty() {
             Config::default()
         } else {
             Config::deserialize(Deserializer::from(tables))?
@@ -118,8 +124,21 @@ impl File {
         Ok(())
     }
 
+    /// What is probably not meant, apart from what the layers warn of.
+    pub(crate) fn own_warnings(&self, policy: &Policy, listen: SocketAddr) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.exposure(policy, listen));
+        if policy.has_tokens() && self.overview.tenants.header.is_some() {
+            warnings.push("`tenants.header` names no tenant, since the tokens alone do".to_owned());
+        }
+        if !policy.has_tokens() && !self.overview.gateway.account_plans.is_empty() {
+            let problem = "holds nobody back, since there are no `gateway.tokens`";
+            warnings.push(format!("`gateway.account_plans` {problem}"));
+        }
+        warnings
+    }
+
     /// A warning, if anyone on another machine could spend the provider's keys.
-    pub(crate) fn exposure(&self, policy: &Policy, listen: SocketAddr) -> Option<String> {
+    fn exposure(&self, policy: &Policy, listen: SocketAddr) -> Option<String> {
         let mut targets = self.overview.routes.values().flatten();
         let has_keys = policy.has_upstream_key() || targets.any(|it| it.api_key_env.is_some());
         let is_open = !policy.has_tokens() && !listen.ip().to_canonical().is_loopback();
@@ -137,8 +156,9 @@ impl File {
 }
 
 impl Tenants {
+    /// As the layers find it. They are not asked, so that a token and its reach change together.
     fn plan_of(&self, tenant: &str) -> Option<&str> {
-        let has_tenant = |plan: &Plan| plan.members.iter().any(|member| member == tenant);
+        let has_tenant = |plan: &Plan| plan.members.iter().any(|member| member.trim() == tenant);
         let own = self.plans.iter().find_map(|(name, plan)| has_tenant(plan).then_some(name));
         own.or(self.default_plan.as_ref()).map(String::as_str)
     }

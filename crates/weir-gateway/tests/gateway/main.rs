@@ -6,6 +6,7 @@ mod files;
 mod operating;
 mod pages;
 mod passing;
+mod plans;
 mod process;
 mod python_sdks;
 mod reloading;

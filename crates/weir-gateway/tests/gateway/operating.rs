@@ -82,6 +82,16 @@ async fn each_call_has_one_line_in_the_log_with_no_secret() {
     assert!(!gateway.whole_log().contains("sk-") && !gateway.whole_log().contains("river"));
 }
 
+#[tokio::test]
+async fn a_call_that_never_got_a_response_still_says_how_many_attempts_it_took() {
+    let server = Sim::builder().fault(Fault::disconnect()).build().serve().await.unwrap();
+    let config = "retry = { attempts = 3, base_delay = '1ms' }";
+    let gateway = Process::start(config, &["--upstream", &server.url()]).await;
+    let response = send(Chat::new("Hello").to(&gateway.url).request()).await;
+    assert_eq!(response.status(), 502);
+    assert!(response.headers()["server-timing"].to_str().unwrap().ends_with("attempts;desc=3"));
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn a_gateway_that_is_stopping_says_so_and_finishes_its_calls() {

@@ -7,7 +7,7 @@ use weir_sim::{Chat, Embed, Server, Sim};
 use crate::process::{ACME_TOKEN, PROVIDER_KEY, Process, run};
 use crate::support::{send, text};
 
-const GLOBEX_TOKEN: &str = "wk-globex-0123456789abcdef";
+pub const GLOBEX_TOKEN: &str = "wk-globex-0123456789abcdef";
 
 /// Acme's token is in a variable, and Globex's is a digest as `sha256sum` prints it.
 pub const TOKENS: &str = "
@@ -21,13 +21,13 @@ pub const TOKENS: &str = "
     sha256 = '6d21afca9cb4f5e16ed6cd3b9b95d59aea1122a21fdbd994a9c98533f6789cf0  -'
 ";
 
-struct Setup {
-    sim: Sim,
-    gateway: Process,
-    _server: Server,
+pub struct Setup {
+    pub sim: Sim,
+    pub gateway: Process,
+    pub _server: Server,
 }
 
-async fn start(config: &str) -> Setup {
+pub async fn start(config: &str) -> Setup {
     let sim = Sim::builder().instant().build();
     let server = sim.serve().await.unwrap();
     let gateway = Process::start(config, &["--upstream", &server.url()]).await;
@@ -38,7 +38,7 @@ fn chat(gateway: &Process, token: &str) -> Chat {
     Chat::new("Hello").to(&gateway.url).header("authorization", &format!("Bearer {token}"))
 }
 
-async fn status_of(gateway: &Process, token: &str, method: &str, path: &str) -> u16 {
+pub async fn status_of(gateway: &Process, token: &str, method: &str, path: &str) -> u16 {
     let mut request = chat(gateway, token).request();
     *request.method_mut() = method.parse().unwrap();
     *request.uri_mut() = format!("{}{path}", gateway.url).parse().unwrap();
@@ -161,6 +161,8 @@ fn check_finds_a_bad_token_and_quotes_none() {
             "an earlier one",
         ),
         ("account_plans = ['staff']", "which is no plan"),
+        ("account_plans = ['staff']\n[tenants.plans.staff]", "holds nobody back"),
+        ("tokens = []\n[tenants]\nheader = 'x-tenant'", "the tokens alone do"),
         ("upstream_key_env = 'PROVIDER_KEY'", "ANYONE WHO CAN REACH"),
     ] {
         let output = run(&format!("[gateway]\n{table}"), &flags);
