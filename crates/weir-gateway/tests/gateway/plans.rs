@@ -92,7 +92,9 @@ async fn a_reload_gives_tokens_their_first_plans_and_forgets_nothing_spent() {
     let plan = |limit| format!("tenants.plans.p = {{ members = ['acme'], budget = {limit} }}\n");
     let small = plan("{ limit = 0.002, per = 'month' }");
     let large = plan("{ limit = 1, per = 'month' }");
-    for (nth, (plans, status)) in (1..).zip([(&*small, 429), (&large, 200), (&small, 429), ("", 200)]) {
+    for (nth, (plans, status)) in
+        (1..).zip([(&*small, 429), (&large, 200), (&small, 429), ("", 200)])
+    {
         gateway.reload(&format!("{PRICES}{plans}{TOKENS}"));
         assert_eq!(gateway.logged("reloaded", nth).await["level"], "INFO");
         assert_eq!(call(&gateway, "x-api-key", ACME_TOKEN).await, status, "{plans}");

@@ -107,9 +107,12 @@ async fn a_token_reaches_only_model_calls() {
     let chat = chat(&gateway, ACME_TOKEN);
     let file = json!([{ "role": "user", "content": [{ "type": "input_file", "file_id": "f" }] }]);
     let search = json!([{ "type": "file_search", "vector_store_ids": ["v"] }]);
-    for (name, value) in
-        [("previous_response_id", json!("r")), ("messages", file), ("tools", search)]
-    {
+    for (name, value) in [
+        ("previous_response_id", json!("r")),
+        ("messages", file),
+        ("tools", search),
+        ("messages", json!([{ "id": "msg_1" }])),
+    ] {
         let request = chat.clone().responses_api().field(name, value).request();
         assert_eq!(send(request).await.status(), 403, "{name}");
     }
@@ -120,6 +123,16 @@ async fn a_token_reaches_only_model_calls() {
         assert_eq!(send(request).await.status(), 200);
     }
     assert_eq!(status_of(&gateway, ACME_TOKEN, "GET", "/v1/models").await, 200);
+}
+
+#[tokio::test]
+async fn an_argument_of_the_callers_own_tool_is_not_taken_for_a_stored_file() {
+    let Setup { gateway, _server, .. } = start(TOKENS).await;
+    let call =
+        json!({ "type": "tool_use", "id": "t", "name": "open", "input": { "file_id": "f" } });
+    let messages = json!([{ "role": "assistant", "content": [call] }]);
+    let request = chat(&gateway, ACME_TOKEN).messages_api().field("messages", messages).request();
+    assert_eq!(send(request).await.status(), 200);
 }
 
 #[tokio::test]

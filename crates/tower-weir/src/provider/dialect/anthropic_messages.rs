@@ -267,6 +267,7 @@ fn part_key(key: &str) -> Option<PartKey> {
     Some(match key {
         "source" => PartKey::Source,
         "url" => PartKey::Url,
+        "input" => PartKey::ToolData,
         // A source has an image or a PDF here in base64, and a plain document as text.
         "data" => PartKey::Data,
         "cache_control" => PartKey::CacheMark,

@@ -179,6 +179,7 @@ pub(super) fn request_key(key: &str) -> Option<RequestKey> {
 pub(super) fn part_key(key: &str) -> Option<PartKey> {
     Some(match key {
         "bytes" => PartKey::Data,
+        "input" | "json" => PartKey::ToolData,
         "s3Location" => PartKey::StoredMedia,
         "cachePoint" => PartKey::CacheMark,
         "format" | "toolUseId" | "redactedContent" => PartKey::Ignored,

@@ -231,6 +231,7 @@ fn request_key(key: &str) -> Option<RequestKey> {
 fn part_key(key: &str) -> Option<PartKey> {
     Some(match key {
         "parts" => PartKey::Content,
+        "args" | "response" => PartKey::ToolData,
         "inlineData" | "inline_data" => PartKey::Media,
         "fileData" => PartKey::StoredMedia,
         // Here it is an object that names a file, but OpenAI has a string of the same name.

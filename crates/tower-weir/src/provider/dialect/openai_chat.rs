@@ -148,7 +148,9 @@ fn part_key(key: &str) -> Option<PartKey> {
         "file_id" => PartKey::StoredMedia,
         // Here it is the file itself, but Gemini has an object of the same name.
         "file_data" => PartKey::MediaOrStored,
-        "id" => PartKey::Ignored,
+        "id" => PartKey::Id,
+        // An assistant's earlier recording is given by its id alone.
+        "audio" => PartKey::Item,
         _ => return None,
     })
 }

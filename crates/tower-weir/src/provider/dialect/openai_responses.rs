@@ -219,6 +219,8 @@ fn part_key(key: &str) -> Option<PartKey> {
         // The result of a tool is an image if the tool draws.
         "result" => PartKey::Data,
         "encrypted_content" => PartKey::Sealed,
+        // Reasoning that comes back with only these is looked up by its id.
+        "summary" | "status" => PartKey::Remark,
         _ => return None,
     })
 }

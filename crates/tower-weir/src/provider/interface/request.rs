@@ -54,6 +54,14 @@ pub(crate) enum PartKey {
     Role,
     /// The type of a part.
     Type,
+    /// The id of an item. An item that has one, and no content, stands for one that the provider keeps.
+    Id,
+    /// Text about an item, which is not its content.
+    Remark,
+    /// An item, though it stands in no list of them.
+    Item,
+    /// The arguments or the result of a tool, whose keys are the caller's own and name nothing stored.
+    ToolData,
     /// An image, a recording or a file, or a list of them.
     Media,
     /// The name of media that the provider keeps.

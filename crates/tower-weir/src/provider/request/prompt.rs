@@ -62,6 +62,11 @@ impl<'a> Weigher<'a> {
         Weigher { prompt: self.prompt, prefixes, context: self.context, is_outermost: false, under }
     }
 
+    /// Grows with whatever is weighed.
+    fn size(&self) -> u64 {
+        self.prompt.text + self.prompt.media
+    }
+
     fn meaning_of(&self, key: &str) -> PartKey {
         let mut vocabularies = self.context.vocabularies.iter();
         vocabularies.find_map(|vocabulary| (vocabulary.part_key)(key)).unwrap_or(PartKey::Content)
@@ -162,6 +167,9 @@ impl<'de> Visitor<'de> for Weigher<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        let mut has_id = false;
+        let mut is_sealed = false;
+        let mut size_without_content = self.size();
         while let Some(Key(key)) = map.next_key()? {
             match self.meaning_of(&key) {
                 PartKey::Role => {
@@ -170,6 +178,17 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                     map.next_value::<IgnoredAny>()?;
                 }
                 PartKey::Type => self.part_type(map.next_value()?),
+                PartKey::Id => has_id |= map.next_value::<Field<'_>>()?.has_substance(),
+                PartKey::Remark => {
+                    let before = self.size();
+                    self.nested(PartKey::Content).value_of(&key, &mut map)?;
+                    size_without_content += self.size() - before;
+                }
+                PartKey::ToolData => {
+                    let had_reference = self.prompt.has_reference;
+                    self.nested(PartKey::Content).value_of(&key, &mut map)?;
+                    self.prompt.has_reference = had_reference;
+                }
                 meaning @ (PartKey::Media | PartKey::StoredMedia | PartKey::MediaOrStored) => {
                     self.media(meaning, map.next_value()?);
                 }
@@ -177,22 +196,30 @@ impl<'de> Visitor<'de> for Weigher<'_> {
                     self.add_media(map.next_value::<Field<'_>>()?.raw(), 1);
                 }
                 PartKey::Sealed => {
-                    self.prompt.has_sealed_part |= map.next_value::<Field<'_>>()?.has_substance();
+                    is_sealed |= map.next_value::<Field<'_>>()?.has_substance();
                 }
                 PartKey::CacheMark => self.prompt.note_cache_mark(map.next_value()?),
                 PartKey::Ignored => {
                     map.next_value::<IgnoredAny>()?;
                 }
-                meaning @ (PartKey::Content | PartKey::Data | PartKey::Source | PartKey::Url) => {
+                meaning @ (PartKey::Content
+                | PartKey::Item
+                | PartKey::Data
+                | PartKey::Source
+                | PartKey::Url) => {
                     self.nested(meaning).value_of(&key, &mut map)?;
                 }
             }
         }
+        self.prompt.has_sealed_part |= is_sealed;
+        let has_content = is_sealed || self.size() > size_without_content;
+        self.prompt.has_reference |= self.under == PartKey::Item && has_id && !has_content;
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(self.nested(PartKey::Content))?.is_some() {
+        let meaning = if self.is_outermost { PartKey::Item } else { PartKey::Content };
+        while items.next_element_seed(self.nested(meaning))?.is_some() {
             self.prefixes.iter_mut().for_each(|prefixes| prefixes.end_item(self.is_outermost));
         }
         Ok(())

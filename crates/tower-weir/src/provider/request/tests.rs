@@ -100,6 +100,19 @@ fn a_request_that_names_something_stored_is_bound_to_its_host() {
     let cases = [
         ("/responses", r#"{"input":"Hi","prompt":{"id":"pmpt_1"}}"#, true),
         ("/responses", r#"{"input":[{"type":"item_reference","id":"msg_1"}]}"#, true),
+        ("/responses", r#"{"input":[{"id":"msg_1"}]}"#, true),
+        (
+            "/responses",
+            r#"{"input":[{"id":"rs_1","summary":[{"text":"So"}],"content":null}]}"#,
+            true,
+        ),
+        ("/responses", r#"{"input":[{"id":"rs_1","summary":[],"encrypted_content":"gA"}]}"#, false),
+        ("/responses", r#"{"input":[{"id":"rs_1","content":[{"text":"So"}]}]}"#, false),
+        ("/responses", r#"{"input":[{"id":"msg_1","role":"assistant","content":""}]}"#, false),
+        ("/chat/completions", r#"{"messages":[{"role":"assistant","audio":{"id":"a"}}]}"#, true),
+        ("/chat/completions", r#"{"messages":[{"content":[{"input":{"file_id":"f"}}]}]}"#, false),
+        ("/chat/completions", r#"{"messages":[{"file_id":"f","input":{}}]}"#, true),
+        (GEMINI, r#"{"contents":[{"parts":[{"functionCall":{"args":{"file_id":"f"}}}]}]}"#, false),
         ("/responses", r#"{"input":[{"type":"input_file","file_data":"QUJD"}]}"#, false),
         (GEMINI, r#"{"contents":[{"parts":[{"file_data":{"file_uri":"files/1"}}]}]}"#, true),
     ];
