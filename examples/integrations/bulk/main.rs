@@ -131,6 +131,10 @@ async fn send_file(args: Args) -> anyhow::Result<ExitCode> {
     let (output, done): (Box<dyn Write>, _) = match &args.output {
         Some(path) => {
             let Results { file, done } = Results::open(path)?;
+            if done.answers() > 0 {
+                let (path, answers) = (path.display(), done.answers());
+                eprintln!("{path} has {answers} answers already; their lines are not sent again");
+            }
             (Box::new(file), Some(done))
         }
         None => (Box::new(io::stdout()), None),

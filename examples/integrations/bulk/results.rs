@@ -83,6 +83,10 @@ impl Done {
         self.requests.contains(&request) || self.lines.contains(&line)
     }
 
+    pub fn answers(&self) -> usize {
+        self.requests.len() + self.lines.len()
+    }
+
     /// A line that failed is not done, and is tried again.
     fn add(&mut self, json: &[u8]) -> anyhow::Result<()> {
         let earlier: Earlier = serde_json::from_slice(json)?;
