@@ -30,7 +30,7 @@ impl Reloader {
             let reloaded = tokio::task::spawn_blocking(move || reloader.reload()).await;
             match reloaded.unwrap_or_else(|panic| Err(panic.into())) {
                 Ok(0) => info!("reloaded the file"),
-                Ok(warnings) => warn!("reloaded the file, but for {warnings} of its changes"),
+                Ok(warnings) => warn!("reloaded the file; changes that take a restart: {warnings}"),
                 Err(cause) => error!("not reloaded, so nothing has changed: {cause:#}"),
             }
         }

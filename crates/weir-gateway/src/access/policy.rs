@@ -18,7 +18,7 @@ const LONGEST_NAME: usize = 256;
 type Digest = [u8; 32];
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct Settings {
     tokens: Option<Vec<TokenSettings>>,
     upstream_key_env: Option<String>,
@@ -27,7 +27,7 @@ pub(crate) struct Settings {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with a `tenant`, and a `sha256` or an `env`")]
 struct TokenSettings {
     tenant: String,
     sha256: Option<String>,

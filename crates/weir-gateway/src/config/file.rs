@@ -100,10 +100,11 @@ impl File {
     pub(crate) fn policy(&self) -> Result<Policy> {
         let Overview { gateway, tenants, .. } = &self.overview;
         let read = || {
-            for plan in &gateway.account_plans {
-                let is_known = tenants.plans.contains_key(plan);
-                ensure!(is_known, "`gateway.account_plans` names {plan:?}, which is no plan");
-            }
+            ensure!(
+                gateway.account_plans.iter().all(|plan| tenants.plans.contains_key(plan)),
+                "`gateway.account_plans` must be among `tenants.plans`, which are {:?}",
+                tenants.plans.keys()
+            );
             Policy::new(gateway, |tenant| tenants.plan_of(tenant))
         };
         read().with_context(|| self.cannot_use())
