@@ -13,7 +13,7 @@ pub(crate) fn restate(mut response: Response<Body>) -> Response<Body> {
         // Unlike a throttle, these do not pass after a short wait.
         (RefusalKind::BudgetExceeded | RefusalKind::Unpriced, _) => "ServiceQuotaExceededException",
         (_, 429) => "ThrottlingException",
-        (_, 403) => "AccessDeniedException",
+        (_, 401 | 403) => "AccessDeniedException",
         (_, 400..500) => "ValidationException",
         (_, 503) => "ServiceUnavailableException",
         (_, 504) => "ModelTimeoutException",
