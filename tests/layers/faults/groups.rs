@@ -1,6 +1,6 @@
 //! What is one credential's stays with it in a group too.
 
-use tower_weir::{RouteLayer, Target};
+use tower_weir::{CircuitBreakerLayer, RouteLayer, Target, WhenOpen};
 
 use super::*;
 
@@ -70,4 +70,22 @@ async fn a_member_with_a_long_pause_is_tested_by_one_call_at_a_time_until_it_is_
     }
     assert_eq!(arrivals(&odd)[..3], [0, 10, 30].map(secs));
     assert!(odd.stats().calls > 15, "{}", odd.stats().calls);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_caller_that_waits_for_its_circuits_holds_up_nobody() {
+    let odd = always(Fault::status(500));
+    let breaker = CircuitBreakerLayer::new().min_calls(5).when_open(WhenOpen::Wait);
+    let client = passing_keys_on().with_circuit_breaker(breaker).layer(by_key(&odd, &instant()));
+    send(&client, from("good")).await;
+    for _ in 0..5 {
+        assert_eq!(send(&client, from("odd")).await.status, 500);
+    }
+    odd.heal();
+    let stopped = Vec::from_iter((0..10).map(|_| tokio::spawn(send(&client, from("odd")))));
+    assert_served_within(&after(secs(1), send(&client, from("good"))).await, secs(1));
+    for answer in stopped {
+        let answer = answer.await.unwrap();
+        assert!(answer.is_ok() && answer.took.as_secs() == 30, "{answer:?}");
+    }
 }

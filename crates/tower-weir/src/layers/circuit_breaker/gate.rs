@@ -9,20 +9,37 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::circuit::{Circuit, Permit};
-use crate::call::{Gate, Refusal};
+use crate::call::{CallerId, Gate, Refusal};
 
 pub(super) struct MemberCircuits {
     /// One for each candidate.
     circuits: Vec<Arc<Circuit>>,
     /// The call waits if all are open.
     waits: bool,
+    /// Some of the circuits are its caller's own. The call then cannot wait in the group's queue,
+    /// where it would hold up callers for whom those members are open.
+    waits_apart: bool,
+    /// The circuit at which it is to wait, once it has been turned out of that queue.
+    turned_out_by: Mutex<Option<Arc<Circuit>>>,
     /// Set once the attempt has been bound to a member.
     permit: Mutex<Option<Permit>>,
 }
 
 impl MemberCircuits {
-    pub(super) fn new(circuits: Vec<Arc<Circuit>>, waits: bool) -> Arc<Self> {
-        Arc::new(Self { circuits, waits, permit: Mutex::default() })
+    pub(super) fn new(shared: &[Arc<Circuit>], caller: CallerId, waits: bool) -> Arc<Self> {
+        let circuits = Vec::from_iter(shared.iter().map(|circuit| circuit.for_caller(caller)));
+        let has_own = circuits.iter().zip(shared).any(|(one, other)| !Arc::ptr_eq(one, other));
+        Arc::new(Self {
+            circuits,
+            waits,
+            waits_apart: waits && has_own,
+            turned_out_by: Mutex::default(),
+            permit: Mutex::default(),
+        })
+    }
+
+    pub(super) fn take_turned_out(&self) -> Option<Arc<Circuit>> {
+        self.turned_out_by.lock().take()
     }
 
     pub(super) fn take_permit(&self) -> Option<Permit> {
@@ -36,7 +53,10 @@ impl Gate for MemberCircuits {
     }
 
     fn refusal(&self, index: usize) -> Option<Refusal> {
-        (!self.waits).then(|| self.circuits[index].refusal_now())
+        if self.waits_apart {
+            *self.turned_out_by.lock() = Some(self.circuits[index].clone());
+        }
+        (!self.waits || self.waits_apart).then(|| self.circuits[index].refusal_now())
     }
 
     fn enter(&self, index: usize) -> bool {
