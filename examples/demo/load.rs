@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use weir_sim::{Chat, Fault, History, Limit, Row, Sim, prose};
+use weir_sim::{Chat, Fault, History, Row, Sim, prose};
 
-use crate::{MINUTE, SPEED, compressed};
+use crate::MINUTE;
 
 /// The quota's share of the tokens that are asked for.
 const QUOTA_SHARE: f64 = 0.6;
@@ -15,7 +15,6 @@ const MAX_OUTPUT: u64 = 4096;
 /// A waiting prompt is held in memory, at about five bytes a token.
 const MAX_LOAD: u64 = 100_000_000;
 
-/// All times are the provider's.
 pub struct Load {
     pub calls: Vec<Call>,
     /// The calls arrive within these.
@@ -33,9 +32,9 @@ pub struct Call {
 }
 
 impl Load {
-    /// Four busy minutes, in which every fifth call repeats a recent one.
+    /// Ten busy minutes, in which every fifth call repeats a recent one.
     pub fn overload() -> Self {
-        let (count, minutes) = (800_usize, 4);
+        let (count, minutes) = (2000_usize, 10);
         let mut rng = fastrand::Rng::with_seed(1);
         let mut calls = Vec::<Call>::new();
         for number in 0..count {
@@ -49,7 +48,7 @@ impl Load {
             call.row.at = at;
             calls.push(call);
         }
-        let outage = Duration::from_secs(125)..Duration::from_secs(145);
+        let outage = Duration::from_secs(305)..Duration::from_secs(325);
         Self::new(calls, minutes, Some(outage))
     }
 
@@ -88,14 +87,15 @@ impl Load {
 
     /// A provider whose clock starts now.
     pub fn provider(&self) -> Sim {
-        let millis = |millis| compressed(Duration::from_millis(millis));
+        let millis = Duration::from_millis;
         let sim = Sim::builder()
-            .limit(Limit::tokens(self.quota).per(compressed(MINUTE)))
+            .tpm(self.quota)
+            .network_delay(millis(20)..=millis(200))
             .latency(millis(300), millis(20))
             .history(History::Timeline)
             .build();
         if let Some(outage) = &self.outage {
-            sim.inject(Fault::status(503).during(compressed(outage.start)..compressed(outage.end)));
+            sim.inject(Fault::status(503).during(outage.clone()));
         }
         sim
     }
@@ -126,6 +126,6 @@ impl fmt::Display for Load {
                 "{repeats} repeat an earlier call, and the provider is down for {down} s."
             )?;
         }
-        write!(f, "The provider is simulated, on a local socket, at {SPEED} times real speed.")
+        write!(f, "The provider is simulated, and so is the passing of time.")
     }
 }

@@ -1,5 +1,8 @@
 //! Sends one overload to a simulated provider twice: as an SDK would, and through tower-weir.
 //!
+//! It runs under tokio's paused clock, which jumps ahead whenever all tasks wait. So every time is
+//! the real one, every setting has its default, and ten minutes still take about a second.
+//!
 //! ```text
 //! cargo run --release --example demo
 //! cargo run --release --example demo -- --trace AzureLLMInferenceTrace_conv.csv
@@ -17,21 +20,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
-use hyper_util::rt::TokioExecutor;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use tower::Layer;
 
 use load::Load;
 
-/// How many times faster than life the provider and both clients run.
-const SPEED: u32 = 30;
 const MINUTE: Duration = Duration::from_secs(60);
-
-/// How long `time` of the provider's takes here.
-fn compressed(time: Duration) -> Duration {
-    time / SPEED
-}
 
 /// Sends one overload to a simulated provider twice: as an SDK would, and through tower-weir.
 #[derive(Parser)]
@@ -45,7 +37,7 @@ struct Options {
     minutes: u32,
 }
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() -> Result<()> {
     let options = Options::parse();
     let load = match &options.trace {
@@ -54,25 +46,8 @@ async fn main() -> Result<()> {
     };
     println!("{load}\n");
 
-    let bars = MultiProgress::new();
-    let style = ProgressStyle::with_template("{prefix:>10} {bar:40} {pos}/{len} calls")?;
-    let bar = |name: &'static str| {
-        let bar = ProgressBar::new(load.calls.len() as u64);
-        bars.add(bar.with_style(style.clone()).with_prefix(name))
-    };
-
-    // Each side has a provider of its own, so that both can run at once.
-    let (sdk_sim, weir_sim) = (load.provider(), load.provider());
-    let (sdk_server, weir_server) = (sdk_sim.serve().await?, weir_sim.serve().await?);
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    let http = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
-    let (sdk, weir) = (clients::sdk(http.clone()), clients::weir(&load).layer(http));
-
-    let (sdk, weir) = tokio::join!(
-        run::run(&load, sdk, (&sdk_sim, sdk_server.url()), bar(table::SDK)),
-        run::run(&load, weir, (&weir_sim, weir_server.url()), bar(table::WEIR)),
-    );
+    let sdk = run::run(&load, clients::sdk).await;
+    let weir = run::run(&load, |sim| clients::weir(&load, sim)).await;
     print!("{}", table::side_by_side(&sdk, &weir));
     ensure!(weir.failed == 0, "{} calls through tower-weir failed", weir.failed);
     Ok(())

@@ -18,10 +18,10 @@ const ROWS: [(&str, Cell); 7] = [
 ];
 
 const NOTES: &str = "
-Quota used is what went to answered calls, in the minutes in which calls arrived.
-p50 and p99 are of the calls that succeeded, in the provider's time, waiting included.
-tower-weir lengthens each window by up to 250 ms for the network. That is not compressed,
-so it costs up to an eighth of the quota here, and 0.4% at real speed.
+Quota used is what went to answered calls, from the second minute until the last call arrived.
+An outage counts as quota that was not used.
+p50 and p99 are of the calls that succeeded, waiting included. More is asked for than the quota
+allows, so calls must either wait or fail.
 ";
 
 pub fn side_by_side(sdk: &Figures, weir: &Figures) -> String {

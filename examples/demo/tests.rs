@@ -1,4 +1,4 @@
-//! The demo's loads under a paused clock, with no socket between the clients and the provider.
+//! The demo's loads, and its table.
 
 use weir_sim::Row;
 
@@ -6,15 +6,7 @@ use super::*;
 use crate::run::Figures;
 
 async fn through_weir(load: &Load) -> Figures {
-    let sim = load.provider();
-    let client = clients::weir(load).layer(sim.clone());
-    run::run(load, client, (&sim, "http://sim.invalid".into()), ProgressBar::hidden()).await
-}
-
-async fn through_sdk(load: &Load) -> Figures {
-    let sim = load.provider();
-    let client = clients::sdk(sim.clone());
-    run::run(load, client, (&sim, "http://sim.invalid".into()), ProgressBar::hidden()).await
+    run::run(load, |sim| clients::weir(load, sim)).await
 }
 
 fn row(second: u64, input: u64) -> Row {
@@ -24,10 +16,12 @@ fn row(second: u64, input: u64) -> Row {
 #[tokio::test(start_paused = true)]
 async fn the_overload_fails_an_sdk_and_no_call_through_the_layers() {
     let load = Load::overload();
-    let (sdk, weir) = (through_sdk(&load).await, through_weir(&load).await);
-    assert!(sdk.failed > 0 && sdk.upstream_calls <= 3 * 800);
-    assert_eq!((weir.failed, weir.latencies.len()), (0, 800));
-    assert!(weir.upstream_calls < 800, "{} calls", weir.upstream_calls);
+    let (sdk, weir) = (run::run(&load, clients::sdk).await, through_weir(&load).await);
+    assert!(sdk.failed > 0 && sdk.upstream_calls <= 3 * 2000);
+    assert_eq!((weir.failed, weir.latencies.len()), (0, 2000));
+    assert!(weir.upstream_calls < 2000, "{} calls", weir.upstream_calls);
+    // The outage takes 3.7% of the time that is counted.
+    assert!(weir.quota_used > 0.95, "{} used", weir.quota_used);
     assert!(weir.throttled * 200 < weir.upstream_calls, "{} throttled", weir.throttled);
 }
 

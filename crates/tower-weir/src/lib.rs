@@ -167,5 +167,9 @@ struct DiskCacheGuide;
 struct BulkGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/self-hosted.md")]
+struct SelfHostedGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/faults.md")]
 struct FaultsGuide;

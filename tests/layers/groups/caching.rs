@@ -41,6 +41,18 @@ async fn each_conversation_stays_with_one_member_and_all_members_are_used() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn conversations_with_one_system_prompt_do_not_all_begin_at_one_member() {
+    let sims = sims::<2>();
+    let client = roomy(&sims);
+    for number in 0..40 {
+        let chat = about(0).message("user", format!("Task {number}"));
+        let targets = converse(&client, chat, 3).await;
+        assert!(targets.iter().all(|target| *target == targets[0]), "{targets:?}");
+    }
+    assert!(calls_to(&sims).iter().all(|&calls| calls >= 45), "{:?}", calls_to(&sims));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_prefix_is_forgotten_when_the_provider_would_have_dropped_it() {
     let sims = sims::<2>();
     let client = roomy(&sims);

@@ -15,4 +15,5 @@ mod fleet;
 mod health;
 mod hedging;
 mod members;
+mod money;
 mod spreading;

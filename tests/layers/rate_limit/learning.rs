@@ -106,7 +106,7 @@ async fn a_quota_that_others_have_used_up_is_tried_again_with_one_call() {
     let client = limiter().layer(sim.clone());
     send(&client, chat()).await;
     send_all(&client, chats(3)).await;
-    assert_eq!(seconds(&sim), [0, 60, 65, 65]);
+    assert_eq!(seconds(&sim), [0, 2, 7, 7]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,9 @@
 //! The limiter.
 
 mod accounting;
+mod buckets;
+mod cached_input;
+mod concurrency;
 mod lanes;
 mod learning;
 mod long_spans;

@@ -16,6 +16,8 @@ pub(crate) enum Cause {
     Held(Quota),
     /// This many calls are in flight, which is the most that may be.
     Concurrency(u64),
+    /// This many are, which is what the server has been found to run at once.
+    Capacity(u64),
     /// The provider has refused calls, so the lane is paused or slowed down.
     Throttled,
     /// Nothing is known of the limits until a first answer has come.
@@ -59,6 +61,7 @@ impl fmt::Display for Cause {
         match self {
             Self::Quota(quota) | Self::Held(quota) => write!(f, "the quota of {quota} is in use"),
             Self::Concurrency(calls) => write!(f, "max_concurrent of {calls} is reached"),
+            Self::Capacity(calls) => write!(f, "the server is busy with {calls} calls"),
             Self::Throttled => f.write_str("the provider has asked to slow down"),
             Self::FirstAnswer => f.write_str("its limits are not known yet"),
             Self::Departure => f.write_str("earlier calls are still waiting to be sent"),

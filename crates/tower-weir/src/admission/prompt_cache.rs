@@ -16,6 +16,10 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// The default bound on the prefixes of one lane, which then take about 8 MB. A call adds only those
 /// that are new, so this covers the last five minutes of a hundred calls a second or so.
 pub(crate) const DEFAULT_PREFIXES: Count = Count(200_000);
+/// A prefix from which this many prompts have branched off is common, as a system prompt is. If it
+/// drew calls, one member would begin every conversation, and have to give them up once they are
+/// long and dear to move. Another member can cache it too, for the price of one call in this many.
+const COMMON: u8 = 8;
 
 #[derive(Debug)]
 pub(crate) struct PromptCache {
@@ -32,6 +36,8 @@ struct Sent {
     at: u32,
     /// A provider has cached a prompt only once it has begun to answer it.
     is_answered: bool,
+    /// The prompts of which this was the longest known prefix.
+    branches: u8,
 }
 
 /// How much of a prompt a provider has lately seen. More is better.
@@ -39,7 +45,7 @@ struct Sent {
 pub(crate) struct Seen {
     /// It has had the caller's own cache key, which says more than we can tell from the prompt.
     pub(crate) has_cache_key: bool,
-    /// The estimated length of the longest prefix.
+    /// The estimated length of the longest prefix, or zero if that is a common one.
     pub(crate) tokens: u64,
 }
 
@@ -56,10 +62,10 @@ impl PromptCache {
     /// How much of a prompt has been sent, though perhaps only just now.
     pub(crate) fn seen(&self, prompt: &Prefixes, now: Time) -> Seen {
         let is_seen = |fingerprint: &Fingerprint| self.get(fingerprint, now).is_some();
-        let longest = prompt.longest_first.iter().find(|prefix| is_seen(&prefix.fingerprint));
+        let longest = self.longest(prompt, now).filter(|(_, sent)| sent.branches < COMMON);
         Seen {
             has_cache_key: prompt.cache_key.as_ref().is_some_and(is_seen),
-            tokens: longest.map_or(0, |prefix| prefix.tokens),
+            tokens: longest.map_or(0, |(prefix, _)| prefix.tokens),
         }
     }
 
@@ -72,12 +78,23 @@ impl PromptCache {
 
     /// The prompt is being sent.
     pub(crate) fn note_sent(&mut self, prompt: &Prefixes, now: Time) {
-        self.note(prompt, Sent { at: now.as_secs() as u32, is_answered: false }, now);
+        let longest = self.longest(prompt, now);
+        self.note(prompt, Sent { at: now.as_secs() as u32, is_answered: false, branches: 0 }, now);
+        if let Some((prefix, _)) = longest
+            && let Some(sent) = self.newer.get_mut(&prefix.fingerprint)
+        {
+            sent.branches = sent.branches.saturating_add(1);
+        }
     }
 
     /// The provider has begun to answer a prompt that was sent at `sent_at`.
     pub(crate) fn note_answered(&mut self, prompt: &Prefixes, sent_at: Time, now: Time) {
-        self.note(prompt, Sent { at: sent_at.as_secs() as u32, is_answered: true }, now);
+        let sent = Sent { at: sent_at.as_secs() as u32, is_answered: true, branches: 0 };
+        self.note(prompt, sent, now);
+    }
+
+    fn longest<'a>(&self, prompt: &'a Prefixes, now: Time) -> Option<(&'a Prefix, Sent)> {
+        prompt.longest_first.iter().find_map(|it| Some((it, self.get(&it.fingerprint, now)?)))
     }
 
     fn get(&self, fingerprint: &Fingerprint, now: Time) -> Option<Sent> {
@@ -92,6 +109,7 @@ impl PromptCache {
             let sent = Sent {
                 at: sent.at.max(known.at),
                 is_answered: sent.is_answered || known.is_answered,
+                branches: known.branches,
             };
             if self.newer.len() >= self.generation_len || now >= self.newer_began + LIFETIME {
                 self.older = std::mem::take(&mut self.newer);

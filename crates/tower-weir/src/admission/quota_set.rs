@@ -1,5 +1,7 @@
 //! All the quotas of a lane, or of all lanes together, which a call takes all or nothing.
 
+use std::time::Duration;
+
 use super::alert::Crossing;
 use super::cause::{Cause, NotUntil};
 use super::counter::Counter;
@@ -174,10 +176,15 @@ impl QuotaSet {
     fn learned_slot(&self) -> NotUntil {
         match self.concurrency.as_ref().map(|it| it.limit()) {
             Some(most) if self.in_flight.calls() >= most => {
-                NotUntil::uncertain(ON_CHANGE, Cause::Concurrency(most))
+                NotUntil::uncertain(ON_CHANGE, Cause::Capacity(most))
             }
             _ => NotUntil::NOW,
         }
+    }
+
+    /// How long the slower calls take, where that is followed.
+    pub(crate) fn slow_duration(&self) -> Duration {
+        self.concurrency.as_ref().map_or(Duration::ZERO, |it| it.slow_duration())
     }
 
     /// The most calls that may be out at once, whether that was set or has been found.

@@ -20,6 +20,8 @@ const MOST_DEBT: f64 = 10.0;
 /// The number of parts in which an output is spread over its call. More would gain little, and each
 /// is a search in the window.
 const OUTPUT_PARTS: u32 = 4;
+/// A correction by one in this many parts of a quota is no ordinary error of an estimate.
+const FAR_LESS: u64 = 10;
 
 #[derive(Debug)]
 pub(crate) struct QuotaState {
@@ -224,6 +226,14 @@ impl QuotaState {
             counter.amend(booked_at, correction);
             counter.add(now, output);
         });
+        // A large prompt has turned out to be cached, so the pace that it set is far too slow.
+        let is_far_less = correction < -((self.allowed / FAR_LESS) as i64);
+        if let (Some(announced), Spent::Tokens { .. }, true) =
+            (&mut self.announced, spent, is_far_less)
+            && call.forecast.seen > 0.0
+        {
+            announced.restart_pacing();
+        }
         if let Some(counter) = &mut self.as_generated {
             counter.amend(booked_at, correction);
             for part in output_over_time(output, now.saturating_sub(booked_at)) {

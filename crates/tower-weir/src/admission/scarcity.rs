@@ -42,7 +42,10 @@ impl Scarce {
                 return;
             }
             (_, Cause::Quota(quota) | Cause::Held(quota)) => Self::Quota(quota),
-            (Self::Unknown | Self::Quota(_), Cause::Concurrency(slots)) => Self::Slots(slots),
+            (
+                Self::Unknown | Self::Quota(_),
+                Cause::Concurrency(slots) | Cause::Capacity(slots),
+            ) => Self::Slots(slots),
             _ => return,
         };
     }

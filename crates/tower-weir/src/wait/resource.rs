@@ -43,6 +43,12 @@ pub(crate) trait Resource: Send + Sync + Sized + 'static {
     /// The refusal for a call that will wait no longer.
     fn refusal(&self, why: GaveUp<Self::Cause>) -> Refusal;
 
+    /// The time that a call needs once it has its grant. It stops waiting that long before its
+    /// deadline. Otherwise a long queue would let each call go just too late to finish.
+    fn time_needed(&self, _need: &Self::Need) -> Duration {
+        Duration::ZERO
+    }
+
     /// True if a grant that its caller was slow to pick up no longer holds.
     fn has_lapsed(&self, _grant: &Self::Grant) -> bool {
         false

@@ -70,6 +70,8 @@ struct Wait<'a, R: Resource> {
     rank: Rank,
     since: Time,
     limit: WaitLimit,
+    /// The call stops waiting this long before its deadline.
+    lead: Duration,
     /// Set while the call is in the queue, or its decision is on the way.
     decision: Option<Decided<R::Grant>>,
 }
@@ -89,7 +91,11 @@ impl<'a, R: Resource> Wait<'a, R> {
             (None, Some(longest)) => WaitLimit::WhileOpenWithin(longest),
             (None, None) => WaitLimit::Unlimited,
         };
-        Self { resource, call, need, rank, since, limit, decision: None }
+        // The call itself may be a quick one, so it may always wait for half of its time.
+        let lead = call.urgency.deadline().map_or(Duration::ZERO, |deadline| {
+            resource.time_needed(&need).min((deadline - group.clock.instant_of(since)) / 2)
+        });
+        Self { resource, call, need, rank, since, limit, lead, decision: None }
     }
 
     async fn run(mut self, mut denial: Denial<R::Cause>) -> Decision<R> {
@@ -138,6 +144,7 @@ impl<'a, R: Resource> Wait<'a, R> {
         }
         if limit.rules_out(&not_until, now)
             || urgency.is_due_by(clock.instant_of(not_until.earliest))
+            || urgency.is_due_by(clock.instant_of(now) + self.lead)
         {
             return Err(resource.refusal(GaveUp::TooLong(not_until)));
         }
@@ -192,7 +199,8 @@ impl<'a, R: Resource> Wait<'a, R> {
             WaitLimit::Until(end) => Some(self.resource.queue().group.clock.instant_of(end)),
             WaitLimit::WhileOpenWithin(_) | WaitLimit::Unlimited => None,
         };
-        end.into_iter().chain(self.call.urgency.deadline()).min()
+        let deadline = self.call.urgency.deadline();
+        end.into_iter().chain(deadline.map(|deadline| deadline - self.lead)).min()
     }
 
     /// Moves the call up if a more urgent caller has joined it.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tower_weir::Limits;
-use weir_sim::{BlockRow, Builder, Chat, Fault, History, Row, Sim, Unit, prose};
+use weir_sim::{Algorithm, BlockRow, Builder, Chat, Fault, History, Row, Sim, Unit, prose};
 
 use super::balancer::{Account, Balancer};
 use crate::calls::{Calls, first_byte, in_virtual_time};
@@ -27,15 +27,15 @@ fn caching_account(seed: usize, tpm: u64) -> Account {
 }
 
 /// Four accounts whose quotas must be learned, of which the largest is down for 100 s.
-pub fn flood(balancer: Balancer, sizes: &[Row]) -> String {
+pub fn flood(balancer: Balancer, sizes: &[Row], algorithm: Algorithm) -> String {
     const TPM: [u64; 4] = [400_000, 200_000, 100_000, 50_000];
     const CALLERS: usize = 1000;
     const MEASURED: Range<Duration> = MINUTE..Duration::from_secs(30 * 60);
     const OUTAGE: Range<Duration> = Duration::from_secs(600)..Duration::from_secs(700);
 
     in_virtual_time(async {
-        let accounts =
-            TPM.into_iter().enumerate().map(|(seed, tpm)| account(seed).tpm(tpm).build());
+        let sim = |(seed, tpm)| account(seed).tpm(tpm).algorithm(algorithm).build();
+        let accounts = TPM.into_iter().enumerate().map(sim);
         let accounts: Vec<_> = accounts.map(|sim| Account { sim, limits: Limits::new() }).collect();
         accounts[0].sim.inject(Fault::status(503).during(OUTAGE));
         let (client, start) = (balancer.over(&accounts, None), Instant::now());

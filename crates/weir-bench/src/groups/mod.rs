@@ -5,7 +5,7 @@ mod cases;
 
 use std::path::PathBuf;
 
-use weir_sim::{read_block_trace, read_trace};
+use weir_sim::{Algorithm, read_block_trace, read_trace};
 
 use balancer::Balancer;
 
@@ -28,10 +28,15 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         }
     };
     println!("| Case | {} |\n|---|---|---|---|", Balancer::ALL.map(Balancer::name).join(" | "));
-    row("flood", &|balancer| cases::flood(balancer, &sizes));
+    row("flood, token buckets", &|balancer| cases::flood(balancer, &sizes, Algorithm::TokenBucket));
+    row("flood, sliding windows", &|balancer| {
+        cases::flood(balancer, &sizes, Algorithm::SlidingWindow)
+    });
     row("burst", &cases::burst);
     row("trace", &|balancer| cases::trace(balancer, &blocks, &[0.4, 0.3, 0.2, 0.1]));
-    row("trace, one large member", &|balancer| cases::trace(balancer, &blocks, &[1.0]));
+    if "trace".contains(&args.case) {
+        println!("| (one large member) | {} | | |", cases::trace(Balancer::Group, &blocks, &[1.0]));
+    }
     row("agents", &cases::agents);
     row("stalls", &cases::stalls);
     Ok(())

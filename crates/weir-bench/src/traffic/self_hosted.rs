@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tower::Layer;
-use tower_weir::{Priority, RateLimitLayer, TimeoutLayer, WeirLayer};
+use tower_weir::{DeadlineLayer, Priority, RateLimitLayer, TimeoutLayer, WeirLayer};
 use weir_sim::{Chat, History, Outcome, Row, Sim, Workload};
 
 use crate::calls::{Calls, first_byte, in_virtual_time};
@@ -29,6 +29,8 @@ struct Case {
     slowdown: f64,
     /// For the whole response to an attempt.
     timeout: Option<Duration>,
+    /// For the whole call, with its wait in our queue.
+    deadline: Option<Duration>,
 }
 
 const STREAMS: Case = Case {
@@ -38,9 +40,10 @@ const STREAMS: Case = Case {
     is_streamed: true,
     slowdown: 0.0,
     timeout: None,
+    deadline: None,
 };
 
-const CASES: [Case; 7] = [
+const CASES: [Case; 8] = [
     STREAMS,
     Case { name: "The same with plain calls", is_streamed: false, ..STREAMS },
     Case { name: "Each call slows the batch by 2%", slowdown: 0.02, is_streamed: false, ..STREAMS },
@@ -53,6 +56,14 @@ const CASES: [Case; 7] = [
         callers: 300,
         is_streamed: false,
         timeout: Some(MINUTE),
+        ..STREAMS
+    },
+    Case {
+        name: "The same with a deadline of 60 s instead",
+        slots: [16, 16],
+        callers: 300,
+        is_streamed: false,
+        deadline: Some(MINUTE),
         ..STREAMS
     },
 ];
@@ -91,6 +102,9 @@ fn run(rows: &[Row], case: Case, is_adaptive: bool, seed: u64, length: Duration)
         let mut stack = WeirLayer::new().with_rate_limit(limiter);
         if let Some(timeout) = case.timeout {
             stack = stack.with_timeout(TimeoutLayer::new().response(timeout));
+        }
+        if let Some(deadline) = case.deadline {
+            stack = stack.with_deadline(DeadlineLayer::new(deadline));
         }
         let client = stack.layer(sim.clone());
 

@@ -139,7 +139,7 @@ impl Announced {
         self.limit
     }
 
-    /// The quota has changed, so the pace that was set for the old one no longer applies.
+    /// The pace that has been set no longer applies, as when the quota has changed.
     pub(crate) fn restart_pacing(&mut self) {
         self.pacer = Pacer::default();
         self.steady_until = Time::ZERO;

@@ -10,8 +10,6 @@
 
 use std::time::Duration;
 
-use super::unstated::tune;
-
 /// Few servers run fewer calls at once, and those are found in two steps.
 const FIRST_LIMIT: u64 = 4;
 /// A token of the prompt takes about this share of the time of a token of output.
@@ -19,8 +17,12 @@ const INPUT_WORK: f64 = 0.02;
 /// A call of any size takes about as long as this many tokens of output.
 const CALL_WORK: f64 = 10.0;
 /// The factors of the steps in one direction, which grow while that direction stays right.
-const STEPS_UP: [f64; 5] = [1.1, 1.1, 1.2, 1.4, 2.0];
-const STEPS_DOWN: [f64; 4] = [1.1, 1.1, 1.2, 1.4];
+const STEPS_UP: [f64; 7] = [1.1, 1.1, 1.1, 1.1, 1.2, 1.4, 2.0];
+const STEPS_DOWN: [f64; 5] = [1.1, 1.1, 1.1, 1.2, 1.4];
+/// If calls slow down by this share of a step or more, it was above the capacity.
+const MOSTLY_WAITING: f64 = 0.6;
+/// No step down is by more than this factor.
+const DEEPEST_STEP: f64 = 4.0;
 /// A step up that slows the calls by less than this share of itself was far below the capacity.
 const NO_SLOWDOWN: f64 = 0.2;
 /// A step of this factor or more shows its effect in few calls.
@@ -33,6 +35,11 @@ const DWELL: u64 = 3;
 const SUDDEN: f64 = 1.5;
 /// With less than this share of the limit in use, the calls say nothing about the limit.
 const IN_USE: f64 = 0.9;
+/// With each call, the longest recent duration wears off by one in this many parts.
+const DURATION_MEMORY: u32 = 256;
+/// Calls that a deadline has cut short would have taken longer. With this factor, the time that
+/// calls are given grows until none is cut short.
+const DURATION_MARGIN: f64 = 1.25;
 
 #[derive(Debug)]
 pub(crate) struct Concurrency {
@@ -41,7 +48,10 @@ pub(crate) struct Concurrency {
     /// How many steps in a row were right.
     streak: usize,
     last: Option<Measured>,
+    /// The shortest time for a token since the lane last turned upward, when no call had to wait.
+    quickest: f64,
     round: Round,
+    slow_duration: Duration,
 }
 
 /// How the server did at one limit.
@@ -82,8 +92,15 @@ impl Concurrency {
             is_rising: true,
             streak: STEPS_UP.len(),
             last: None,
+            quickest: f64::INFINITY,
             round: Round { to_skip: FIRST_LIMIT, to_measure: FEWEST_CALLS, ..Round::default() },
+            slow_duration: Duration::ZERO,
         }
+    }
+
+    /// A time within which nearly all recent calls have ended.
+    pub(crate) fn slow_duration(&self) -> Duration {
+        self.slow_duration.mul_f64(DURATION_MARGIN)
     }
 
     pub(crate) fn limit(&self) -> u64 {
@@ -92,6 +109,9 @@ impl Concurrency {
 
     /// Learns from a call. The limit never goes above `ceiling`.
     pub(crate) fn note(&mut self, call: &Served, ceiling: u64) {
+        let worn = self.slow_duration - self.slow_duration / DURATION_MEMORY;
+        self.slow_duration = worn.max(call.took);
+
         let work = CALL_WORK + INPUT_WORK * call.input as f64 + call.output as f64;
         let seconds = call.took.as_secs_f64();
         // A call that timed out tells of a queue, and one that failed or was dropped early does not.
@@ -130,16 +150,26 @@ impl Concurrency {
         let slowdown = last.and_then(|last| measured.slowdown_since(last));
         // At the ceiling or at one call, the limit could not move, and only the other way is left.
         self.is_rising = match slowdown {
-            Some(slowdown) => slowdown < tune("THRESH", 0.6) && !has_fallen,
+            Some(slowdown) => slowdown < MOSTLY_WAITING && !has_fallen,
             None => last.is_none() || self.limit == 1,
         };
         let is_near = self.is_rising && slowdown.is_some_and(|it| it > NO_SLOWDOWN);
         self.streak = if self.is_rising == was_rising && !is_near { self.streak + 1 } else { 0 };
 
         let steps: &[f64] = if self.is_rising { &STEPS_UP } else { &STEPS_DOWN };
+        let usual = steps[self.streak.min(steps.len() - 1)];
+        if self.is_rising && !was_rising {
+            self.quickest = f64::INFINITY;
+        }
+        self.quickest = self.quickest.min(measured.seconds_per_token);
         let factor = match last.filter(|_| has_fallen) {
-            Some(last) => measured.unexplained_since(last).min(4.0),
-            None => steps[self.streak.min(steps.len() - 1)],
+            Some(last) => measured.unexplained_since(last).min(DEEPEST_STEP),
+            // Calls take longer than they need to by the factor by which the limit is too high. One
+            // small step is left, so that the lane comes to the capacity from above.
+            None if was_rising && !self.is_rising => {
+                (measured.seconds_per_token / self.quickest / usual).max(usual).min(DEEPEST_STEP)
+            }
+            None => usual,
         };
         let old = self.limit;
         self.limit = if self.is_rising {
@@ -156,16 +186,9 @@ impl Concurrency {
         let turnover = self.limit.max(FEWEST_CALLS);
         let to_measure = match factor {
             LARGE_STEP.. => turnover,
-            _ if self.is_rising && !was_rising => tune("DWELL", DWELL as f64) as u64 * 2 * turnover,
-            _ => tune("MEAS", 2.0) as u64 * turnover,
+            _ if self.is_rising && !was_rising => DWELL * 2 * turnover,
+            _ => 2 * turnover,
         };
-        if tune("LOG", 0.0) > 0.0 {
-            eprintln!(
-                "{old} -> {} cost {:.2} e {slowdown:.2?} fallen {has_fallen}",
-                self.limit,
-                1000.0 * measured.seconds_per_token
-            );
-        }
         self.round = Round { to_skip: old.max(self.limit), to_measure, ..Round::default() };
     }
 }

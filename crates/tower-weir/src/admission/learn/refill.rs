@@ -146,7 +146,7 @@ mod tests {
             assert_eq!(window(bucket(seconds, 40)), Some(seconds));
         }
         assert_eq!(window(bucket(60.0, 4)), Some(60.0));
-        assert_eq!(window(bucket(2.5, 40)), Some(2.53));
+        assert_eq!(window(bucket(2.5, 40)), Some(2.54));
     }
 
     #[test]

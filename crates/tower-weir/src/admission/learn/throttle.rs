@@ -66,7 +66,7 @@ impl Throttle {
             runs: 0,
             is_by_second: false,
             first_attempts: 0,
-            ramp: if has_limits { Ramp::Done } else { Ramp::Blind },
+            ramp: if has_limits { Ramp::Done } else { Ramp::Blind { sent: 0 } },
             gap_factor: is_paced.then_some(1.0),
             by_second: Pacer::default(),
             unstated: UnstatedLimit::new(),

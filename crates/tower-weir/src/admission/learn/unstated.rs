@@ -15,15 +15,6 @@ use crate::admission::counter::{MAX_TRANSIT, Pacer, Sliding};
 use crate::admission::limits::MINUTE;
 use crate::support::clock::Time;
 
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    ALL.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
-
 /// This many refusals among the last so many answers are a cluster.
 const CLUSTER: u32 = 3;
 const RECENT_ANSWERS: u32 = 20;
@@ -31,6 +22,26 @@ const RECENT_ANSWERS: u32 = 20;
 const CALLS_NEEDED: f64 = 10.0;
 /// A limit is never set below this share of what the provider accepted in the last minute.
 const FLOOR: f64 = 0.8;
+/// The lane begins this share below a limit, which is about the error of its own count.
+const CUT: f64 = 0.03;
+/// After this share of a hold, the lane is so near the limit that a refusal is no surprise.
+const NEAR: f64 = 0.7;
+/// Beyond a hold, the shares of the limit that are added for each unit of age, and for its fourth
+/// power. The first finds a limit that has not moved with few calls, and the second one that has.
+const SLOW_RISE: f64 = 0.03;
+const FAST_RISE: f64 = 0.02;
+/// Calls are paced, since a limit may be for less than a minute. The pace is this much faster than
+/// the limit, and lets this share of it go at once, so that it does not bind before the count does.
+const PACE: f64 = 1.05;
+const BURST: f64 = 0.03;
+/// A refusal at up to this multiple of the limit is at the same limit.
+const SAME_LIMIT: f64 = 1.08;
+/// A refusal at under this share of a level that was accepted is more than an error in the count.
+const FAR_BELOW: f64 = 0.87;
+/// The lane leaves a little of its limit unused, so a limit that is taken from a rate is raised by this.
+const SLACK: f64 = 1.02;
+/// The longest hold lasts for about this many calls, and for four to ten minutes.
+const CALLS_IN_A_HOLD: f64 = 150.0;
 /// How long a limit is held when it is first met, and the factor for each further time.
 const FIRST_HOLD: Duration = Duration::from_secs(2);
 const HOLD_GROWTH: u32 = 4;
@@ -41,6 +52,8 @@ const OLDEST: f64 = 6.0;
 /// How often single refusals may lower a limit until it is next met. A provider that refuses at
 /// random could otherwise bring it down without end.
 const CORRECTIONS: u8 = 2;
+/// Each lowers it to this share of what was allowed, unless more was being accepted.
+const CORRECTION: f64 = 0.96;
 
 /// Calls and tokens. The limit may be on either.
 #[derive(Clone, Copy, Debug, Default)]
@@ -119,24 +132,27 @@ struct Held {
     /// The time that the lane takes to creep back up to it.
     hold: Duration,
     corrections_left: u8,
+    /// When the first refusals set a limit.
+    began: Time,
+    /// The highest level that was accepted between the last two runs of refusals.
+    last_peak: f64,
+    /// The provider has refused at a level well below one that it had accepted. So it lets quota be
+    /// saved up, as a bucket or a fixed window does, and the level at a refusal is not its limit.
+    can_save_up: bool,
 }
 
 impl Held {
     /// What may go in a minute.
     fn allowed(&self, now: Time) -> f64 {
-        let cut = tune("CUT", 0.03);
         let progress = now.saturating_sub(self.since).div_duration_f64(self.hold).min(1.0);
+        let creep = 1.0 - CUT + CUT * progress.powi(2);
         let age = self.age(now);
-        self.limit
-            * (1.0 - cut
-                + cut * progress.powf(tune("POW", 2.0))
-                + tune("LIN", 0.03) * age
-                + 0.02 * age.powi(4))
+        self.limit * (creep + SLOW_RISE * age + FAST_RISE * age.powi(4))
     }
 
     /// True once the lane is so near the limit, or beyond it, that a refusal is no surprise.
     fn is_probing(&self, now: Time) -> bool {
-        now > self.since + self.hold.mul_f64(tune("NEAR", 0.7))
+        now > self.since + self.hold.mul_f64(NEAR)
     }
 
     /// The time since the hold ended, in minutes, or in holds if those are shorter.
@@ -177,7 +193,7 @@ impl UnstatedLimit {
         let count = if held.measure == Measure::Calls { &self.calls } else { &self.tokens };
         let level = held.allowed(now) - Amounts::of_call(tokens).get(held.measure);
         let fits = count.falls_to(level as u64) + MAX_TRANSIT;
-        let paced = self.pacer.next().saturating_sub(MINUTE.mul_f64(tune("BURST", 0.03)));
+        let paced = self.pacer.next().saturating_sub(MINUTE.mul_f64(BURST));
         // More is allowed as time passes, so the answer holds only for a while.
         NotUntil::uncertain(fits.max(paced).min(now + held.hold / 8), Cause::Throttled)
     }
@@ -187,7 +203,7 @@ impl UnstatedLimit {
         self.calls.add(now, 1);
         self.tokens.add(now, tokens);
         if let Some(held) = self.held(now) {
-            let share = call.get(held.measure) / held.allowed(now) / tune("SPEED", 1.05);
+            let share = call.get(held.measure) / held.allowed(now) / PACE;
             self.pacer.take(now, share.min(1.0) * MINUTE.as_secs_f64());
         }
         let level =
@@ -232,24 +248,11 @@ impl UnstatedLimit {
         let held = match self.held(now) {
             None if is_cluster => run.first_limit(measure, now),
             Some(held) if is_cluster || held.is_probing(now) || held.measure != measure => {
-                run.meet(held, measure, now)
+                run.meet(run.compared_with(held), measure, now)
             }
-            Some(held) if held.corrections_left > 0 => run.correct(held, now),
+            Some(held) if held.corrections_left > 0 => run.correct(run.compared_with(held), now),
             _ => return,
         };
-        if tune("LOG", 0.0) > 0.0 {
-            eprintln!(
-                "{:.1} {:?} {:.0} hold {:?} c{} level {:?} rate {:.0} n {}",
-                now.as_secs_f64(),
-                held.measure,
-                held.limit,
-                held.hold,
-                held.corrections_left,
-                run.first.level,
-                run.rate(held.measure),
-                run.before.sum.calls
-            );
-        }
         self.held = Some(held);
         self.run = None;
     }
@@ -265,6 +268,13 @@ struct Blame {
 }
 
 impl Blame {
+    /// The share of its weight that a comparison keeps when another is made.
+    const MEMORY: f32 = 0.75;
+    /// Tokens are what usually binds. So calls are blamed only after this many comparisons, in which
+    /// the tokens have changed this many times as much.
+    const COMPARISONS_NEEDED: u32 = 2;
+    const CLEAR: f32 = 2.0;
+
     fn note(&mut self, run: &Run) {
         // Runs that are close together see much the same calls, and so agree in both.
         if run.before.sum.calls < run.first.level.calls / 2.0 {
@@ -273,19 +283,18 @@ impl Blame {
         let Some(last) = self.last.replace(*run) else { return };
         // A window refuses at the same level each time, and a bucket at the same rate.
         let change = |measure| {
-            let of =
-                |figure: fn(&Run, Measure) -> f64| figure(run, measure) / figure(&last, measure);
-            of(Run::level).ln().abs().min(of(Run::rate).ln().abs()).min(1.0) as f32
+            let of_level = (run.level(measure) / last.level(measure)).ln().abs();
+            let of_rate = (run.rate(measure) / last.rate(measure)).ln().abs();
+            of_level.min(of_rate).min(1.0) as f32
         };
         let change = Amounts { calls: change(Measure::Calls), tokens: change(Measure::Tokens) };
-        self.changes = self.changes.combine(change, |old, new| 0.75 * old + new);
+        self.changes = self.changes.combine(change, |old, new| Self::MEMORY * old + new);
         self.compared = self.compared.saturating_add(1);
     }
 
-    /// Tokens are what usually binds, so it takes clear evidence to blame the calls.
     fn measure_of(&self, run: &Run) -> Measure {
-        let is_clear = self.compared >= tune("CMP", 2.0) as u32
-            && tune("CLEAR", 2.0) as f32 * self.changes.calls < self.changes.tokens;
+        let is_clear = self.compared >= Self::COMPARISONS_NEEDED
+            && Self::CLEAR * self.changes.calls < self.changes.tokens;
         if is_clear || run.first.level.tokens == 0.0 { Measure::Calls } else { Measure::Tokens }
     }
 }
@@ -298,35 +307,69 @@ impl Accepted {
 
 impl Run {
     fn first_limit(&self, measure: Measure, now: Time) -> Held {
-        // A limit for a shorter time than a minute shows in the rate, before a minute has gone.
-        let limit = self.level(measure).max(self.rate(measure));
-        Held { measure, limit, since: now, hold: FIRST_HOLD, corrections_left: CORRECTIONS }
+        Held {
+            measure,
+            // A limit for a shorter time than a minute shows in the rate, before a minute has gone.
+            limit: self.level(measure).max(self.rate(measure)),
+            since: now,
+            hold: FIRST_HOLD,
+            corrections_left: CORRECTIONS,
+            began: now,
+            last_peak: 0.0,
+            can_save_up: false,
+        }
+    }
+
+    /// `held`, with what this run shows of the kind of limit.
+    fn compared_with(&self, held: Held) -> Held {
+        if self.before.sum.calls == 0.0 {
+            return held;
+        }
+        let peak = self.before.peak.get(held.measure);
+        let is_far_below =
+            self.first.level.get(held.measure) < FAR_BELOW * peak.max(held.last_peak);
+        Held { last_peak: peak, can_save_up: held.can_save_up || is_far_below, ..held }
     }
 
     /// The lane has come up against the limit again.
     fn meet(&self, held: Held, measure: Measure, now: Time) -> Held {
-        let hold = (held.hold * HOLD_GROWTH).min(Duration::from_secs_f64(tune("HOLD", 240.0)));
-        if self.before.sum.calls == 0.0 {
-            return Held { since: now, hold: hold.min(LONGEST_BLIND_HOLD).max(held.hold), ..held };
-        }
+        let hold = (held.hold * HOLD_GROWTH).min(self.longest_hold());
         let (level, rate) = (self.level(measure), self.rate(measure));
+        if self.before.sum.calls == 0.0 {
+            // The first level counted calls that were still out, and have since been refused.
+            let is_first = held.hold == FIRST_HOLD && measure == held.measure;
+            let limit = if is_first { held.limit.min(level) } else { held.limit };
+            let hold = hold.min(LONGEST_BLIND_HOLD).max(held.hold);
+            return Held { limit, since: now, hold, ..held };
+        }
         let limit = if measure != held.measure {
-            level.min(tune("SAME", 1.08) * rate).max(FLOOR * level)
+            level.min(SAME_LIMIT * rate).max(FLOOR * level)
+        } else if now < held.began + MINUTE {
+            level.max(rate).min(held.allowed(now))
+        } else if !held.can_save_up {
+            level
         } else if !held.is_probing(now) {
             rate.max(FLOOR * level).min(held.allowed(now))
-        } else if level <= tune("SAME", 1.08) * held.limit {
+        } else if level <= SAME_LIMIT * held.limit {
             level.max(rate).min(held.allowed(now))
         } else {
-            // A bucket or a fixed window can accept up to twice its limit in a minute.
-            (rate * tune("SLACK", 1.02)).max(held.limit).max(level / 2.0).min(level)
+            // Such a provider can accept up to twice its limit in a minute.
+            (rate * SLACK).max(held.limit).max(level / 2.0).min(level)
         };
-        Held { measure, limit, since: now, hold, corrections_left: CORRECTIONS }
+        let last_peak = if measure == held.measure { held.last_peak } else { 0.0 };
+        Held { measure, limit, since: now, hold, corrections_left: CORRECTIONS, last_peak, ..held }
+    }
+
+    /// Each hold ends with a refusal or two, so it must last for enough calls to make those rare.
+    fn longest_hold(&self) -> Duration {
+        let minutes = CALLS_IN_A_HOLD / self.first.level.get(Measure::Calls);
+        MINUTE.mul_f64(minutes).clamp(4 * MINUTE, 10 * MINUTE)
     }
 
     /// A single call was refused below the limit, which may be too high.
     fn correct(&self, held: Held, now: Time) -> Held {
         let (level, rate) = (self.level(held.measure), self.rate(held.measure));
-        let limit = rate.max(tune("FLOOR2", 0.96) * held.allowed(now)).min(level.max(rate));
+        let limit = rate.max(CORRECTION * held.allowed(now)).min(level.max(rate));
         let limit = limit.clamp(FLOOR * held.limit, held.limit);
         Held { limit, corrections_left: held.corrections_left - 1, ..held }
     }

@@ -20,7 +20,7 @@ impl<E: InnerError> Handler<E> for TakeTurns<E> {
             };
             let mut result = self.0.call(&mut attempt).await;
             call.error_fault = attempt.error_fault;
-            watch.follow(&mut result);
+            watch.follow(&mut result, call.error_fault);
             result
         })
     }

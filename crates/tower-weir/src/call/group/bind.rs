@@ -10,7 +10,7 @@ use super::health::Sign;
 use super::member::Member;
 use crate::call::reply::{Refusal, RefusalKind, Reply};
 use crate::call::request::Call;
-use crate::provider::{PricedAs, Usage, Verdict};
+use crate::provider::{Fault, Owner, PricedAs, Usage, Verdict};
 use crate::support::telemetry;
 
 /// How often a call that waits for a circuit looks again, where no limiter has it in a queue.
@@ -95,8 +95,13 @@ pub(crate) struct MemberWatch {
 }
 
 impl MemberWatch {
-    pub(crate) fn follow<E>(self, result: &mut Result<Reply, E>) {
-        let Ok(reply) = result else { return self.end(Verdict::Failed, Sign::Failed, None) };
+    /// `error_fault` says whose fault it is if `result` is an error.
+    pub(crate) fn follow<E>(self, result: &mut Result<Reply, E>, error_fault: Fault) {
+        let Ok(reply) = result else {
+            let is_members = error_fault.owner == Owner::Endpoint;
+            let sign = if is_members { Sign::Failed } else { Sign::Nothing };
+            return self.end(Verdict::Failed, sign, None);
+        };
         if reply.refusal() == Some(RefusalKind::CredentialUnavailable) {
             return self.end(Verdict::Refused, Sign::Failed, None);
         }

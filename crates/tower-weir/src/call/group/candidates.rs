@@ -26,8 +26,8 @@ pub(crate) struct Candidates {
 
 struct Progress {
     each: Vec<Tried>,
-    /// The candidate that the last attempt went to.
-    last: Option<usize>,
+    /// The candidate that each attempt went to, in their order.
+    bound: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,7 +38,7 @@ struct Tried {
 
 impl Candidates {
     pub(crate) fn new(group: Arc<str>, list: Vec<Candidate>) -> Arc<Self> {
-        let progress = Progress { each: vec![Tried::default(); list.len()], last: None };
+        let progress = Progress { each: vec![Tried::default(); list.len()], bound: Vec::new() };
         Arc::new(Self { group, list, progress: Mutex::new(progress) })
     }
 
@@ -72,12 +72,17 @@ impl Candidates {
 
     /// How many attempts have been bound to a member.
     pub(crate) fn attempts(&self) -> u32 {
-        self.progress.lock().each.iter().map(|tried| tried.attempts).sum()
+        self.progress.lock().bound.len() as u32
     }
 
     /// The candidate that the last attempt went to.
     pub(crate) fn last(&self) -> Option<usize> {
-        self.progress.lock().last
+        self.progress.lock().bound.last().copied()
+    }
+
+    /// The candidate that an attempt went to. They are counted from zero.
+    pub(crate) fn of_attempt(&self, attempt: u32) -> Option<usize> {
+        self.progress.lock().bound.get(attempt as usize).copied()
     }
 
     /// How many attempts have gone to one candidate.
@@ -93,7 +98,7 @@ impl Candidates {
 
     pub(super) fn note_attempt(&self, index: usize) {
         let mut progress = self.progress.lock();
-        progress.last = Some(index);
+        progress.bound.push(index);
         let tried = &mut progress.each[index];
         tried.attempts += 1;
         let most = self.list[index].member.attempts;

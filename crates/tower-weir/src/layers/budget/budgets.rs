@@ -6,6 +6,7 @@ use super::budget::BudgetSnapshot;
 use super::owners::{KeyedBudgets, Owners};
 use super::plan::PlanBudgets;
 use super::quote::Quoter;
+use super::quotes::Quotes;
 use super::reservation::Reservation;
 use super::settings::Settings;
 use crate::admission::Balance;
@@ -47,13 +48,12 @@ impl Budgets {
     /// `None` for a call that costs nothing, which may go even if the budget is spent.
     pub(super) async fn reserve(&self, call: &Call) -> Result<Option<Reservation>, Refusal> {
         let has_limit = self.owners.has_limit_for(call);
-        let quote = match self.quoter.quote(call) {
-            Err(refusal) if has_limit => return Err(refusal),
-            Ok(Some(quote)) if has_limit || !self.quoter.prices.is_empty() => quote,
-            _ => return Ok(None),
-        };
-        let holds = self.owners.hold(call, quote.amount()).await?;
-        Ok(Some(Reservation::new(holds, quote, call)))
+        if !has_limit && self.quoter.prices.is_empty() {
+            return Ok(None);
+        }
+        let Some(quotes) = Quotes::of(call, &self.quoter, has_limit)? else { return Ok(None) };
+        let holds = self.owners.hold(call, quotes.amount()).await?;
+        Ok(Some(Reservation::new(holds, quotes, call)))
     }
 
     /// The budgets of a layer that a user has made, which are never those of plans.

@@ -14,7 +14,7 @@ use super::settings::{Settings, nanos};
 use crate::admission::{Alert, Calendar};
 use crate::call::{
     Call, ChainSettings, InnerError, Middleware, Next, Refusal, RefusalKind, Reply, SendWatch,
-    impl_layer,
+    WithGroups, impl_layer,
 };
 use crate::endpoint::{GLOBAL, Key};
 use crate::fleet::protocol::FleetStore;
@@ -273,6 +273,10 @@ impl Middleware for BudgetLayer {
             reply.on_end(|ending| reservation.settle(ending));
         }
         Ok(reply)
+    }
+
+    fn with_groups(&self) -> WithGroups {
+        WithGroups::Passes
     }
 
     fn configure(&self, chain: &mut ChainSettings) {

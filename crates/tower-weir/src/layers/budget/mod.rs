@@ -16,6 +16,7 @@ mod layer;
 mod owners;
 mod plan;
 mod quote;
+mod quotes;
 mod reservation;
 mod settings;
 mod sharing;

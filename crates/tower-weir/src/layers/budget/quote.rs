@@ -79,9 +79,13 @@ impl Quoter {
         }
     }
 
-    /// The quote for an attempt, or `None` if it costs nothing and so may pass even a spent budget.
-    pub(super) fn quote(&self, call: &Call) -> Result<Option<Quote>, Refusal> {
-        let request = call.summary();
+    /// The quote for sending `call` as `request` describes it, or `None` if that costs nothing and
+    /// so may pass even a spent budget.
+    pub(super) fn quote(
+        &self,
+        call: &Call,
+        request: &Arc<Summary>,
+    ) -> Result<Option<Quote>, Refusal> {
         if request.costing.metering == Metering::Free && request.input == 0 {
             return Ok(None);
         }

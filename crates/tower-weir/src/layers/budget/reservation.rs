@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::owners::Holds;
 use super::quote::Quote;
+use super::quotes::Quotes;
 use super::unsent::UnsentCall;
 use crate::call::{Call, SendWatch};
 use crate::provider::Ending;
@@ -11,7 +12,7 @@ use crate::provider::Ending;
 /// Dropping it pays for the attempt, and frees what was held.
 pub(super) struct Reservation {
     holds: Holds,
-    quote: Quote,
+    quotes: Quotes,
     send: SendWatch,
     began: Instant,
     /// What the attempt has cost, once its response has ended.
@@ -19,9 +20,9 @@ pub(super) struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn new(holds: Holds, quote: Quote, call: &Call) -> Self {
+    pub(super) fn new(holds: Holds, quotes: Quotes, call: &Call) -> Self {
         let send = SendWatch::start(&call.state);
-        Self { holds, quote, send, began: Instant::now(), cost: None }
+        Self { holds, quotes, send, began: Instant::now(), cost: None }
     }
 
     /// What counts the attempt among its tenant's unsent calls, if anything does.
@@ -30,14 +31,15 @@ impl Reservation {
     }
 
     pub(super) fn settle(mut self, ending: &Ending) {
-        self.cost = Some(self.quote.settle(ending, self.began));
+        self.cost = self.quotes.taken().map(|quote| quote.settle(ending, self.began));
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.send.is_sent() {
-            self.holds.pay(self.cost.unwrap_or_else(|| self.quote.cost_without_answer()));
+            let unanswered = || self.quotes.taken().map_or(0, Quote::cost_without_answer);
+            self.holds.pay(self.cost.unwrap_or_else(unanswered));
         }
     }
 }

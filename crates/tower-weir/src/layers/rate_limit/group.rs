@@ -242,6 +242,11 @@ impl Resource for GroupQueue {
         &self.queue
     }
 
+    fn time_needed(&self, need: &Self::Need) -> Duration {
+        let members = need.lanes.iter().map(|member| member.lane.time_needed(&member.demand));
+        members.min().unwrap_or_default()
+    }
+
     fn try_grant(
         self: &Arc<Self>,
         need: &Self::Need,

@@ -324,6 +324,10 @@ impl Resource for Lane {
         )
     }
 
+    fn time_needed(&self, _: &Demand) -> Duration {
+        self.state.lock().admission.quotas.slow_duration()
+    }
+
     fn has_lapsed(&self, permit: &Permit) -> bool {
         permit.has_lapsed()
     }

@@ -359,7 +359,7 @@ impl RateLimitLayer {
         };
         let mut result = reservation.send(&mut attempt, next).await;
         call.error_fault = attempt.error_fault;
-        watch.follow(&mut result);
+        watch.follow(&mut result, call.error_fault);
         let mut reply = result?;
         reservation.follow(&mut reply);
         Ok(reply)
