@@ -26,3 +26,8 @@ pub fn chat_request(provider: &Server, prompt: &str) -> http::Result<http::Reque
         .header("content-type", "application/json")
         .body(chat(prompt).to_string())
 }
+
+/// The guide's snippets use the clients and servers that this package depends on.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tenants.md")]
+struct TenantsGuide;

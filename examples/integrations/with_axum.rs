@@ -7,7 +7,7 @@ use axum::routing::post;
 use axum::{Extension, Router, middleware};
 use http::request::Parts;
 use http::{Response, StatusCode};
-use tower_weir::{BudgetLayer, Price, Prices, RateLimitLayer, WeirLayer};
+use tower_weir::{BudgetLayer, Price, Prices, RateLimitLayer, Tenant, WeirLayer};
 use tower_weir_reqwest::Client;
 use weir_integration_examples::{chat, chat_url, provider};
 
@@ -16,9 +16,6 @@ struct Provider {
     client: Client,
     url: String,
 }
-
-#[derive(Clone)]
-struct Tenant(String);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -52,13 +49,13 @@ async fn main() -> anyhow::Result<()> {
 /// A real server checks a credential here, so that no caller can make a tenant up.
 async fn authenticate(mut request: Request) -> Result<Request, StatusCode> {
     let name = request.headers().get("x-tenant").and_then(|name| name.to_str().ok());
-    let tenant = Tenant(name.ok_or(StatusCode::UNAUTHORIZED)?.into());
+    let tenant = Tenant::new(name.ok_or(StatusCode::UNAUTHORIZED)?);
     request.extensions_mut().insert(tenant);
     Ok(request)
 }
 
 fn tenant_of(head: &Parts) -> String {
-    head.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()).unwrap_or_default()
+    head.extensions.get::<Tenant>().map_or("", Tenant::name).into()
 }
 
 async fn ask(
