@@ -140,6 +140,17 @@ async fn a_full_table_forgets_only_what_the_store_knows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tenant_whose_limits_have_lapsed_leaves_no_task_and_makes_room_for_another() {
+    let tenants = all_on(Plan::new().limit(Limits::new().rpm(1))).prices(Default::default());
+    let process = start(&server(), &tenants.max_tenants(1));
+    for name in ["a", "b"] {
+        assert_eq!(pay(&process.client, name, 1).await, 1, "{name}");
+        sleep(secs(300)).await;
+        assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn layers_with_different_names_count_apart() {
     let server = server();
     let plan = yearly(3.0).limit(Limits::new().rpd(20));
