@@ -20,7 +20,8 @@ use crate::support::setting::Count;
 pub(crate) const DEFAULT_KEYS: Count = Count(10_000);
 
 /// The default bound on tenants and their budgets. It is above the customers that all but the largest
-/// services see in a month, and a full table takes under a gigabyte.
+/// services see in a month, and a full table of budgets takes under a gigabyte, or about three in a
+/// fleet.
 pub(crate) const DEFAULT_TENANTS: Count = Count(1_000_000);
 
 /// How long an idle entry is kept for what it has learned, if there is room. It outlasts the pauses

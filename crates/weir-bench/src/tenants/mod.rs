@@ -10,10 +10,10 @@ use std::time::Duration;
 #[derive(clap::Args)]
 pub struct Args {
     /// Runs for each figure. They take turns among the three kinds of provider.
-    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
     /// The length of a run, in virtual minutes.
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(2..=1440))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(2..=1440))]
     minutes: u64,
     /// How many tenants the table of costs is for.
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..))]
