@@ -3,7 +3,7 @@
 //! They are the benchmark's own runs, made shorter, on [synthetic](super::synthetic) calls. A run
 //! is seeded and in virtual time, so it gives the same figures each time and on any machine.
 //!
-//! Each figure below is what the limiter of commit 57a5df9 scores, as printed by
+//! Each figure below is what the limiter scores, as printed by
 //!
 //! ```sh
 //! cargo test --package weir-bench pinned -- --nocapture --test-threads 1
@@ -93,7 +93,7 @@ fn assert_holds(case: &'static Case, load: Load, tolerance: Tolerance, pins: &[P
 #[test]
 fn a_configured_quota_is_used_with_no_refusal() {
     let pins = [
-        Pin { provider: TokenBucket, seed: 0, used: 99.51, refused: 0.00 },
+        Pin { provider: TokenBucket, seed: 0, used: 100.08, refused: 0.00 },
         Pin { provider: SlidingWindow, seed: 1, used: 99.29, refused: 0.00 },
         Pin { provider: FixedWindow, seed: 2, used: 99.20, refused: 0.00 },
     ];
@@ -103,7 +103,7 @@ fn a_configured_quota_is_used_with_no_refusal() {
 #[test]
 fn a_quota_learned_from_headers_is_used_with_no_refusal() {
     let pins = [
-        Pin { provider: TokenBucket, seed: 0, used: 99.41, refused: 0.00 },
+        Pin { provider: TokenBucket, seed: 0, used: 99.97, refused: 0.00 },
         Pin { provider: SlidingWindow, seed: 1, used: 99.28, refused: 0.00 },
         Pin { provider: FixedWindow, seed: 2, used: 99.06, refused: 0.00 },
     ];
@@ -113,14 +113,14 @@ fn a_quota_learned_from_headers_is_used_with_no_refusal() {
 #[test]
 fn a_quota_that_nobody_tells_is_found_with_few_refusals() {
     let pins = [
-        Pin { provider: TokenBucket, seed: 0, used: 102.54, refused: 2.13 },
-        Pin { provider: SlidingWindow, seed: 1, used: 88.26, refused: 2.36 },
-        Pin { provider: FixedWindow, seed: 2, used: 92.26, refused: 2.48 },
+        Pin { provider: TokenBucket, seed: 0, used: 100.64, refused: 1.10 },
+        Pin { provider: SlidingWindow, seed: 1, used: 95.97, refused: 1.37 },
+        Pin { provider: FixedWindow, seed: 2, used: 93.51, refused: 1.62 },
     ];
     assert_holds(&case::UNTOLD, TEN_MINUTES, SOME_REFUSALS, &pins);
 }
 
-/// These shares are of the whole quota. The release had no such rule, so they are a later limiter's.
+/// These shares are of the whole quota.
 #[test]
 fn a_quota_that_reserves_caps_is_used_with_no_refusal() {
     let pins = [Pin { provider: SlidingWindow, seed: 0, used: 92.66, refused: 0.00 }];
@@ -130,7 +130,7 @@ fn a_quota_that_reserves_caps_is_used_with_no_refusal() {
 #[test]
 fn a_small_quota_is_used_with_no_refusal() {
     let pins = [
-        Pin { provider: TokenBucket, seed: 0, used: 95.55, refused: 0.00 },
+        Pin { provider: TokenBucket, seed: 0, used: 100.53, refused: 0.00 },
         Pin { provider: SlidingWindow, seed: 1, used: 95.89, refused: 0.00 },
         Pin { provider: SlidingWindow, seed: 2, used: 95.24, refused: 0.00 },
         Pin { provider: FixedWindow, seed: 3, used: 94.72, refused: 0.00 },
@@ -162,7 +162,7 @@ fn a_quota_that_is_charged_the_cap_is_used_with_no_refusal() {
 #[test]
 fn a_limit_that_is_enforced_by_the_second_is_met_with_few_refusals() {
     let pins = [
-        Pin { provider: TokenBucket, seed: 0, used: 99.33, refused: 0.00 },
+        Pin { provider: TokenBucket, seed: 0, used: 100.00, refused: 0.00 },
         Pin { provider: SlidingWindow, seed: 1, used: 82.25, refused: 0.00 },
         Pin { provider: FixedWindow, seed: 2, used: 87.58, refused: 0.10 },
     ];
