@@ -110,7 +110,12 @@ fn an_endless_line_event_or_document_takes_bounded_memory() {
     let json = |path, parts| Shape { path, content_type: "application/json", parts };
     let shapes = [
         events(["data: {\"padding\":\"", "endless ", "\"}\n\ndata: [DONE]\n\n"]),
-        events([":", "endless ", "\n\ndata: [DONE]\n\n"]),
+        // A stream of nothing but a comment would be no answer.
+        events([
+            "data: {\"choices\":[{\"index\":0,\"delta\":{\"content\":\"weir\"}}]}\n\n:",
+            "endless ",
+            "\n\ndata: [DONE]\n\n",
+        ]),
         events([
             "",
             "data: an event that goes on, line after line, and is never closed\n",
