@@ -27,7 +27,30 @@ pub fn chat_request(provider: &Server, prompt: &str) -> http::Result<http::Reque
         .body(chat(prompt).to_string())
 }
 
-/// The guide's snippets use the clients and servers that this package depends on.
+/// The guides whose snippets use the clients and servers that this package depends on.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/tenants.md")]
-struct TenantsGuide;
+mod guides {
+    #[doc = include_str!("../../docs/getting-started.md")]
+    struct GettingStarted;
+
+    #[doc = include_str!("../../docs/waiting.md")]
+    struct Waiting;
+
+    #[doc = include_str!("../../docs/integrations.md")]
+    struct Integrations;
+
+    #[doc = include_str!("../../docs/caching.md")]
+    struct Caching;
+
+    #[doc = include_str!("../../docs/routes.md")]
+    struct Routes;
+
+    #[doc = include_str!("../../docs/tenants.md")]
+    struct Tenants;
+
+    #[doc = include_str!("../../docs/configuration.md")]
+    struct Configuration;
+
+    #[doc = include_str!("../../docs/providers.md")]
+    struct Providers;
+}

@@ -105,7 +105,15 @@ fn keys_that_contradict_each_other_are_named() {
 
 #[test]
 fn every_sample_in_the_docs_is_valid() {
-    let pages = ["configuration", "fleet", "observability", "providers", "integrations"];
+    let pages = [
+        "configuration",
+        "fleet",
+        "observability",
+        "providers",
+        "integrations",
+        "caching",
+        "routes",
+    ];
     let text = pages.map(|name| page(&format!("docs/{name}.md"))).concat().replace('\r', "");
     let samples = text.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let samples: Vec<_> = samples.filter(|sample| !sample.contains("[dependencies]")).collect();

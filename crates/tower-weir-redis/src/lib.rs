@@ -28,3 +28,7 @@ mod store;
 
 pub use builder::{ConnectError, RedisStoreBuilder, WhenDown};
 pub use store::RedisStore;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/fleet.md")]
+struct FleetGuide;
