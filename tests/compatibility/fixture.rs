@@ -82,7 +82,7 @@ impl Fixture {
     }
 }
 
-/// Where a cache entry has its check and its time. `docs/fleet.md` gives the layout.
+/// Where a cache entry has its check and its time. `docs/formats.md` gives the layout.
 const CHECK: std::ops::Range<usize> = 1..17;
 const TIME: std::ops::Range<usize> = 17..25;
 

@@ -1,4 +1,4 @@
-//! The names of the keys. They are part of the stored format, which `docs/fleet.md` describes.
+//! The names of the keys. They are part of the stored format, which `docs/formats.md` describes.
 
 use std::fmt::Display;
 

@@ -14,7 +14,7 @@
 //! `CacheLayer`, `RateLimitLayer` and `BudgetLayer` also each take a [`RedisStore`] in `store`.
 //!
 //! While Redis fails, the cache misses and each process keeps to its share of the limits. Sharing
-//! resumes by itself. `docs/fleet.md` has the details, the format of the keys, and measurements.
+//! resumes by itself. The guide `docs/fleet.md` in the repository has the details.
 
 mod bid;
 mod builder;

@@ -1,5 +1,7 @@
-//! Tower middleware for programs that call AI APIs: use all of a quota without being refused, never
-//! pay twice for one answer, and ride out an outage, with streams intact.
+//! Tower middleware for programs that call AI APIs. It queues requests so that you can use nearly
+//! all of a quota with few or no 429s, and it retries or falls back when a provider fails. It can
+//! also cache answers, enforce budgets, and share one account fairly among your customers. Streams
+//! stay streams.
 //!
 //! The layers see plain [`http`] requests, so they work under any SDK and over any client. They
 //! understand the formats of OpenAI, Azure, Anthropic, Gemini, Bedrock, Vertex AI, Cohere and the
@@ -29,24 +31,28 @@
 //!
 //! # Layers
 //!
-//! [`WeirLayer`] is all of them in this order, outermost first, from a builder or a [`Config`].
-//! Each also works alone.
+//! Most programs need only [`WeirLayer`], which stacks the layers in the order below, and is made
+//! with a builder or from a [`Config`]. Each layer also works alone. A layer *above* another is
+//! nearer to your code, and sees a request first.
+//!
+//! In these pages, a *call* is one request from your code, up to the end of its response's body.
+//! An *attempt* is one sending of it to a provider.
 //!
 //! | Layer | What it does |
 //! |---|---|
 //! | [`InspectLayer`] | Tells the others how to read requests |
 //! | [`MeterLayer`] | Counts tokens and cost, and opens a span |
-//! | [`DeadlineLayer`] | Bounds the whole call |
+//! | [`DeadlineLayer`] | Limits the time of the whole call |
 //! | [`TenantLayer`] | Names each call's tenant, and applies its plan |
-//! | [`CacheLayer`] | Serves an answer again |
-//! | [`SingleFlightLayer`] | Lets identical calls share one |
+//! | [`CacheLayer`] | Serves a stored response to an identical request |
+//! | [`SingleFlightLayer`] | Lets identical requests in flight share one response |
 //! | [`BatchLayer`] | Merges embedding calls |
 //! | [`RouteLayer`] | Chooses a model, and falls back to the next |
-//! | [`JitterRetryLayer`] | Tries again |
+//! | [`JitterRetryLayer`] | Retries a failed attempt |
 //! | [`BudgetLayer`] | Stops at a limit on spending |
 //! | [`CircuitBreakerLayer`] | Stops calling a provider that is failing |
 //! | [`RateLimitLayer`] | Keeps within quotas of requests and tokens |
-//! | [`TimeoutLayer`] | Bounds one attempt |
+//! | [`TimeoutLayer`] | Limits the time of one attempt |
 //!
 //! # What holds for every layer
 //!
@@ -64,7 +70,7 @@
 //!
 //! # Panics
 //!
-//! A builder method panics on a senseless value, such as a limit of zero or a share above one, and
+//! A builder method panics on an invalid value, such as a limit of zero or a share above one, and
 //! says what would be valid. A [`Config`] gives an error for the same values. A duration over ten
 //! years is taken as ten years.
 //!

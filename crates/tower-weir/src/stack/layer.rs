@@ -28,12 +28,19 @@ use crate::support::setting::{ConfigError, Hook};
 use crate::support::store::{CacheStore, DynStore};
 use crate::support::telemetry::snapshot;
 
-/// All the layers, in the right order, whatever the order in which you set them.
+/// All the layers of this crate as one, in the right order. Most programs need only this.
 ///
-/// The meter, the retries, the circuit breaker, the limiter and the timeouts are always there. The
-/// others are off until you add them. Clones share their quotas, circuits and cache.
+/// [`new`](Self::new) gives a stack with a meter, retries, a circuit breaker, a rate limiter that
+/// learns the provider's limits, and timeouts. The `with_` methods replace one of those, or add one
+/// of the other layers, such as a cache or a budget. The order in which you call them does not
+/// matter. [`from_config`](Self::from_config) builds the same stack from a file.
 ///
-/// A meter that has no prices takes those of the budget.
+/// Make one and clone it wherever you need it, because clones share their quotas, circuits and
+/// cache. [`snapshot`](Self::snapshot) shows their state.
+///
+/// If the meter has no prices, it uses those of the budget.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

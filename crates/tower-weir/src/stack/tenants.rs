@@ -21,14 +21,25 @@ use crate::support::setting::{
 };
 use crate::support::successor::Successor;
 
-/// Names each call's [`Tenant`], and gives each tenant the weight, limits and budgets of its [`Plan`].
+/// Finds out which customer, or [`Tenant`], each call is for, and applies that tenant's [`Plan`].
 ///
-/// A request's `Tenant` extension wins over the [closure](Self::tenant), and that over the
-/// [header](Self::header). Fair shares need only the extension, and not this layer.
+/// A plan gives each of its tenants its own limits and budgets, and a weight for its fair share of
+/// the quota. Plans come from a table that you build with [`plan`](Self::plan), or from a
+/// [`lookup`](Self::lookup) in your database. [`spending`](Self::spending) reads what a tenant has
+/// spent.
+///
+/// The tenant is taken from the request's `Tenant` extension, or else from your
+/// [closure](Self::tenant), or else from a [header](Self::header). If you want only fair shares and
+/// no plans, the extension is enough, and you do not need this layer.
+///
+/// # Where it goes
 ///
 /// Give it to [`WeirLayer::with_tenants`](crate::WeirLayer::with_tenants), which puts each of its
-/// parts in the right place. Alone, it belongs above the other layers. It then also counts the
-/// requests that a cache answers, and prices a call once, by the model that its caller has named.
+/// parts in the right place. In a stack of your own, put it above the other layers. There it also
+/// counts the requests that a cache answers, and it prices each call once, by the model that the
+/// caller named.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

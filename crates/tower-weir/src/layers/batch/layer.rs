@@ -16,25 +16,32 @@ use crate::provider::{Inputs, is_signed};
 use crate::support::backlog::Backlog;
 use crate::support::setting::{Count, FOREVER, Wait, setters};
 
-/// Merges concurrent calls for embeddings into one, which counts as one request against a quota.
+/// Merges concurrent embedding requests into one, which counts as one request against a quota.
 ///
-/// Calls are merged if they differ only in their inputs and in headers that are known noise, and
-/// have the same priority, [`Scope`](crate::Scope), lane and budget. Each caller gets its own
-/// vectors as the provider wrote them, and a share of the usage by the size of its inputs.
+/// A request waits for up to [`max_delay`](Self::max_delay), 5 ms by default, for others to join
+/// it. Requests are merged if they differ only in their inputs and in headers that do not change
+/// the answer. They must also have the same priority, tenant and [`Scope`](crate::Scope), and count
+/// against the same limits and budget. Each caller gets its own vectors as the provider wrote them,
+/// and a share of the usage in proportion to the size of its inputs.
 ///
-/// If the provider finds fault with a merged call, its halves are sent again until the bad input
-/// is alone. Any caller may leave, and the upstream call is dropped when the last one does.
+/// If the provider rejects a merged request, its halves are sent again until the bad input is
+/// alone. Any caller may drop its call, and the request to the provider is dropped when the last
+/// one does.
 ///
-/// Under a [`CacheLayer`](crate::CacheLayer), each input is also cached by itself, so that a partly
-/// known list sends only its new inputs. Only those count in its usage.
+/// Below a [`CacheLayer`](crate::CacheLayer), each input is also cached by itself, so a list that
+/// is partly known sends only its new inputs. Only those count in its usage.
 ///
-/// Only embeddings in OpenAI's format are merged, as floats or as base64. All else passes through,
-/// and so does a call whose route has conditions, since they are about one call.
+/// Only embeddings in OpenAI's format are merged, as floats or as base64. All other requests pass
+/// through. So does one whose route has conditions, because those are about a single request.
 ///
-/// A layer of your own below this one sees a merged call with its first caller's extensions. So
-/// put the tenant into the request above this layer.
+/// # Where it goes
 ///
-/// It belongs inside the cache and single flight, and outside the routes and the retries.
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with [`with_batch`](crate::WeirLayer::with_batch).
+/// In a stack of your own, put it below the cache and single flight, and above the routes and the
+/// retries. A layer of your own below it sees a merged request with only its first caller's
+/// extensions, so set the tenant above it.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

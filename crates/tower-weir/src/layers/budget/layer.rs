@@ -23,18 +23,31 @@ use crate::money::Prices;
 use crate::support::setting::{Amount, Count, Hook, Share, Wait, Window, setters};
 use crate::support::telemetry::Gauges;
 
-/// Refuses calls with a 429 once a period's money is spent.
+/// Refuses calls with a 429 once the money for a period, such as a day or a month, is spent.
 ///
-/// A call in flight holds what it would cost at its output cap, so a burst cannot run far past the
-/// limit. While all that is left is held, other calls wait, by priority and fair shares.
+/// Costs come from the [`Prices`] that you give it. Spending is counted in memory, so a restart
+/// forgets it unless the layer has a [`store`](Self::store). [`spending`](Self::spending) reads it,
+/// and [`top_up`](Self::top_up) adds to the limit.
 ///
-/// A model with no price is refused. A call that the layers cannot read pays for the usage that its
-/// answer reports. One that reports none passes for as long as the budget lasts, unless
+/// A call is sent if any money is left, so the last one may run past the limit. To keep a burst
+/// from running further, each call in flight holds what it would cost at its output cap, and pays
+/// its real cost when it ends. While all that is left is held, other calls wait, in order of
+/// priority and fair shares.
+///
+/// A call to a model with no price is refused, unless [`allow_unpriced`](Self::allow_unpriced) is
+/// set. A request that the layers cannot parse pays for the usage that its response reports. If
+/// that reports none, it passes uncounted for as long as the budget lasts, unless
 /// [`refuse_uncounted`](Self::refuse_uncounted) is set. A call that costs nothing, such as one that
 /// cancels a job, always passes.
 ///
-/// It belongs inside the cache, the routes and the retries. Then hits are still served, and each
-/// attempt is priced by the model that it really goes to.
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with [`with_budget`](crate::WeirLayer::with_budget).
+/// In a stack of your own, put it below the cache, the routes and the retries. Cache hits are then
+/// served even when the money is spent, and each attempt is priced by the model that it really goes
+/// to.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

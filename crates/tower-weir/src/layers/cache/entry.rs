@@ -1,4 +1,4 @@
-//! A whole answer as bytes. This is part of the stored format, which `docs/fleet.md` describes.
+//! A whole answer as bytes. This is part of the stored format, which `docs/formats.md` describes.
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, response::Parts};

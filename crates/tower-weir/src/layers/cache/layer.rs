@@ -20,16 +20,28 @@ use crate::support::store::{
     CacheStore, DynStore, Found, Key, Lease, SharedStore, Store, StoreLimits,
 };
 
-/// Keeps complete, successful answers, streams included, and serves them to identical calls.
+/// Keeps complete, successful responses, including streams, and serves them to identical requests.
 ///
-/// Calls are identical if their method, URL, body, [`Scope`](crate::Scope) and headers are, apart
-/// from known noise. So two credentials never share an answer. Responses tell what happened in
-/// `Cache-Status` and `Age`. A request with `Cache-Control: no-cache` gets a new answer, and with
-/// `no-store` that answer is not kept either.
+/// Two requests are identical if they have the same method, URL, body and headers, and the same
+/// [`Scope`](crate::Scope) and [`Tenant`](crate::Tenant). Headers that are known not to change the
+/// answer, such as request ids, are ignored. The API key is a header, so two keys do not share an
+/// answer. If the key is added below this layer, where it cannot be seen, give each request a
+/// `Scope`.
 ///
-/// Calls with side effects or a web search, gRPC calls and unknown APIs pass through.
+/// A response is stored once its body has been read to the end. It is kept in memory, unless you
+/// give the layer a [`store`](Self::store). With the feature `disk`, it can also be kept in a file.
 ///
-/// It belongs outside single flight and the limiter, so that a hit costs no quota.
+/// The response's `Cache-Status` and `Age` headers say what the cache did. A request with
+/// `Cache-Control: no-cache` gets a new answer, and with `no-store` that answer is not kept either.
+/// Calls that may have side effects or that search the web are not cached, and neither are gRPC
+/// calls or unknown APIs.
+///
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with [`with_cache`](crate::WeirLayer::with_cache).
+/// In a stack of your own, put it above single flight and the limiter, so that a hit uses no quota.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -2,7 +2,7 @@
 //!
 //! Version 1 of the format has four counts. Version 2 may have the rest of the bill after them, and
 //! says so in its first byte. An answer whose bill has nothing more is still written as version 1,
-//! which every release can read. `docs/fleet.md` describes both.
+//! which every release can read. `docs/formats.md` describes both.
 
 use std::sync::Arc;
 

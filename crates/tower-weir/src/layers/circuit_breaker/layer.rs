@@ -20,14 +20,27 @@ use crate::support::setting::{Count, Hook, Share, Span, Window, setters};
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
 
-/// Stops calling a host and model that fail, and tries them again after a while.
+/// Stops sending requests to a host and model that keep failing, and tries them again after a
+/// while.
 ///
-/// A call is judged when its body ends. 5xx, timeouts, transport errors and broken streams are
-/// failures. 429 and the other 4xx count neither way. A call counts once, however often it is
-/// retried. While other callers succeed, one caller's failures stop only that caller.
+/// Each host and model has a circuit. By default it opens when 30% of the last minute's calls have
+/// failed, if there were at least 20. Calls then get a 503 at once, or wait if you set
+/// [`when_open`](Self::when_open). After 30 s a few calls are let through as probes, and the
+/// circuit closes if the first of them to end has succeeded.
 ///
-/// It belongs inside the retries and outside the limiter. Then an open circuit spends no quota,
-/// and calls that are queued when it opens are not sent.
+/// A call is judged when its body ends, so a stream that breaks after a 200 is a failure. So are
+/// 5xx responses, timeouts and transport errors. A 429, or a 4xx that is the caller's own error,
+/// counts neither way. A call counts once, however often it is retried. If the failures come from
+/// one tenant or API key while others succeed, only that caller is stopped.
+///
+/// # Where it goes
+///
+/// Every [`WeirLayer`](crate::WeirLayer) has this layer, and
+/// [`with_circuit_breaker`](crate::WeirLayer::with_circuit_breaker) replaces it. In a stack of your
+/// own, put it below the retries and above the limiter. An open circuit then uses no quota, and
+/// calls that are queued when it opens are not sent.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

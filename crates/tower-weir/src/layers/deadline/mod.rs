@@ -12,15 +12,24 @@ use crate::call::{
 };
 use crate::support::setting::Span;
 
-/// Ends a call that takes too long in all: its queue, its attempts and its body.
+/// Limits the total time of a call, including its time in queues, all of its attempts, and its
+/// response's body.
 ///
-/// The caller gets a 504, or a [`BodyError`](crate::BodyError) if the headers have gone out. The
-/// call ends then even if its caller has stopped reading. The layers below start no wait that would
-/// pass the deadline. A request's own [`Deadline`](crate::Deadline) applies if it is the earlier one.
+/// When the time is up, the caller gets a 504, or a [`BodyError`](crate::BodyError) if it already
+/// has the response's headers. The call ends then even if the caller has stopped reading. The
+/// layers below do not start a wait that would run past the deadline. If a request has its own
+/// [`Deadline`](crate::Deadline), the earlier of the two applies.
 ///
-/// It limits what is below it, so it belongs inside the meter and outside the cache. Below the
-/// retries it would limit each attempt, and one that it ended would not be tried again:
-/// [`TimeoutLayer`](crate::TimeoutLayer) is the layer for that.
+/// To limit each attempt and then try again, use [`TimeoutLayer`](crate::TimeoutLayer).
+///
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with
+/// [`with_deadline`](crate::WeirLayer::with_deadline). In a stack of your own, put it below the
+/// meter and above the cache. It limits only what is below it, so below the retries it would limit
+/// each attempt, and an attempt that it ended would not be retried.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -10,10 +10,21 @@ use crate::call::{Chain, ChainSettings, Inspection, Scope, impl_layer};
 use crate::provider::Api;
 use crate::support::setting::{Count, Header, Hook, setters};
 
-/// Tells all the other layers how to read a request. They work without it.
+/// Changes how the layers below it read a request.
 ///
-/// It belongs outside all other layers. If a stack has two, both apply: a call is in the scope of
-/// each, and the inner one's tokenizer and APIs come first.
+/// The other layers work without it. Add it to count tokens with your own
+/// [`tokenizer`](Self::tokenizer), to describe an [`api`](Self::api) that is not built in, to make
+/// the cache [ignore a header](Self::ignore_header), or to limit [how large a body is
+/// parsed](Self::max_body_bytes).
+///
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with
+/// [`with_inspect`](crate::WeirLayer::with_inspect). In a stack of your own, put it above all other
+/// layers. If a stack has two, both apply: a call is in the scope of each, and the lower one's
+/// tokenizer and APIs take precedence.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

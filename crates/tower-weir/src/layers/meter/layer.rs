@@ -17,13 +17,25 @@ use crate::money::Prices;
 use crate::provider::{Ending, Verdict};
 use crate::support::setting::Hook;
 
-/// Counts each call's tokens and cost, and gives it a tracing span that lasts until its body ends.
+/// Counts each call's tokens and cost, and gives it a `tracing` span that lasts until its body
+/// ends.
 ///
-/// Every attempt is paid for, even if its caller has hung up. Cached and shared answers cost
-/// nothing, and count as saved. A model without a price is unpriced, never free.
+/// Costs come from the [`Prices`] that you give it. [`snapshot`](Self::snapshot) has the totals for
+/// each model, and [`on_outcome`](Self::on_outcome) takes a callback that is told of every call.
+/// The meter never refuses a call: to stop at a limit, use [`BudgetLayer`](crate::BudgetLayer).
 ///
-/// It belongs outside all layers but [`InspectLayer`](crate::InspectLayer), so that it sees what
-/// the caller saw.
+/// Every attempt is counted, even if its caller has gone. Cached and shared answers cost nothing,
+/// and what they would have cost is counted as saved. A model with no price is reported as
+/// unpriced, and never as free.
+///
+/// # Where it goes
+///
+/// Every [`WeirLayer`](crate::WeirLayer) has this layer, and
+/// [`with_meter`](crate::WeirLayer::with_meter) replaces it. In a stack of your own, put it above
+/// all layers except [`InspectLayer`](crate::InspectLayer), so that it sees each call as its caller
+/// does.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -30,17 +30,31 @@ use crate::support::setting::{ConfigWarning, Count, Factor, Header, Hook, Share,
 use crate::support::telemetry::Gauges;
 use crate::wait::{self, WaitRules};
 
-/// Lets calls out as fast as the quotas of requests and tokens allow, and queues the rest.
+/// Sends requests as fast as a provider's quotas of requests and tokens allow, and queues the rest.
 ///
-/// Each host and model is a *lane* with quotas of its own. A call is booked by an estimate, which
-/// its reported usage then corrects. Unlike a limiter that reserves `max_tokens`, this one learns
-/// how long answers really are, and so can use nearly all of a quota.
+/// Each host and model is counted separately, in a *lane* with its own quotas and its own queue. A
+/// request is first counted by an estimate of its tokens, and the usage in its response then
+/// corrects that. Unlike a limiter that reserves `max_tokens` for each request, this one learns how
+/// long answers really are, so it can use nearly all of a quota.
 ///
-/// What you do not set is learned from the provider's quota headers, or else from its 429s. A
-/// limit that you set is a ceiling. A 429 pauses the lane, but is not retried here. A pause or a
-/// limit that is one credential's alone holds back only the calls with that credential.
+/// Limits that you do not set are learned from the provider's quota headers, or else from its 429s.
+/// A limit that you set is a ceiling. A 429 pauses the lane, and is returned to the caller:
+/// [`JitterRetryLayer`](crate::JitterRetryLayer) is what retries it. A pause or a limit that
+/// applies to only one API key holds back only the requests with that key.
 ///
-/// It belongs inside all other layers but the timeout, so that it counts what really leaves.
+/// Queued requests leave in order of [`Priority`], and by default they wait for as long as it
+/// takes. A request that cannot be sent within [`max_wait`](Self::max_wait) or its
+/// [`Deadline`](crate::Deadline) gets a 429 with a [`Refusal`]. To limit the requests that come in
+/// to your own server, use [`inbound`](Self::inbound).
+///
+/// # Where it goes
+///
+/// Every [`WeirLayer`](crate::WeirLayer) has this layer, and
+/// [`with_rate_limit`](crate::WeirLayer::with_rate_limit) replaces it. In a stack of your own, put
+/// it below all other layers except the timeout, so that it counts only the requests that are
+/// really sent.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

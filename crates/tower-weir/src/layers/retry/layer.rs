@@ -15,17 +15,28 @@ use crate::support::backlog::Backlog;
 use crate::support::setting::{Count, Factor, Span, Wait, setters};
 use crate::support::telemetry;
 
-/// Attempts a failed call again, with exponential backoff and full jitter.
+/// Retries a failed request, with exponential backoff and full jitter.
 ///
-/// It retries what the providers' own SDKs do: 408, 409, 429, 498, every status from 500 up, and
-/// transport errors. It also retries failures behind a 200 that come before any content. It obeys
-/// the provider's hints, and leaves alone what no wait cures, such as a billing error or a prompt
-/// that is refused. When it gives up, the caller gets the provider's last response.
+/// It retries what the providers' own SDKs do: the statuses 408, 409, 429 and 498, every status
+/// from 500 up, and transport errors. It also retries a 200 whose body turns out to be an error, or
+/// breaks, before any content has reached the caller. It does not retry what waiting cannot cure,
+/// such as a billing error or a refused prompt.
 ///
-/// A call with side effects is retried only if it was surely not processed. gRPC calls and bodies
-/// that are not in memory pass through.
+/// By default it makes up to five [`attempts`](Self::attempts). The delay before the second is
+/// random and at most one second, and that bound then doubles each time. If the provider says how
+/// long to wait, as with `Retry-After`, it waits at least that long. When it gives up, the caller
+/// gets the provider's last response.
 ///
-/// It belongs outside the circuit breaker and the limiter, so that each attempt passes both.
+/// A call with side effects is retried only if the provider certainly did not process it. gRPC
+/// calls, and requests whose bodies are not in memory, are never retried.
+///
+/// # Where it goes
+///
+/// Every [`WeirLayer`](crate::WeirLayer) has this layer, and
+/// [`with_retry`](crate::WeirLayer::with_retry) replaces it. In a stack of your own, put it above
+/// the circuit breaker and the limiter, so that each attempt goes through both.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -18,28 +18,40 @@ use crate::call::{
 };
 use crate::support::setting::{ByModel, ConfigError, Count};
 
-/// Sends a call for a model to the first of a list of [`Target`]s that can answer it, or spreads
-/// calls over a [group](Target::group) of them.
+/// Sends a request for a model to the first of a list of [`Target`]s that can answer it, or spreads
+/// requests over a [group](Target::group) of them.
 ///
-/// That serves for tiers, where a condition sends short calls to a cheap model, for fallback, and
-/// for using several keys or regions at once. The next target is tried when one fails, has an open
-/// circuit, has no quota left, finds the prompt too long, or would keep the call waiting for longer
-/// than its [`max_wait`](Target::max_wait). A caller's own error is returned at once. When all fail,
-/// the caller gets the failure that is of most use, which is one that may pass if there is any.
-/// `x-weir-target` and [`Report::target`](crate::Report::target) say which target answered.
+/// Use it to fall back to another model or provider, to send short prompts to a cheaper model, or
+/// to use several keys or regions at once. A request that no target takes passes through unchanged.
+/// The `x-weir-target` header and [`Report::target`](crate::Report::target) say which target
+/// answered.
 ///
-/// Only the model, URL and credential change. Another host or account is sent just the headers
-/// that are known not to identify the caller. What the client below adds is out of sight, so do
-/// not give it a default credential.
+/// Only the model, the URL and the credential change. Nothing is translated between APIs. Another
+/// host or account is sent only the headers that are known not to identify the caller. This layer
+/// cannot remove what your HTTP client adds below it, so do not give that client a default
+/// credential.
 ///
-/// A stream moves on only if it fails before any content, so its opening is held for up to 5 s. A
-/// call with side effects is never sent on once a provider may have acted on it. A call that refers
-/// to something which a provider keeps, or that replays encrypted reasoning, goes to the member that
-/// made that thing. In a route with no group it stays at one host. A call that no target takes
-/// passes through.
+/// # When a call moves on
 ///
-/// It belongs inside the cache, which does not keep a fallback's answers, and outside the retries,
-/// the circuit breaker and the limiter, so that each target has its own.
+/// The next target is tried when one fails, has an open circuit, has no quota left, finds the
+/// prompt too long, or would keep the call waiting for longer than its
+/// [`max_wait`](Target::max_wait). An error that is the caller's own, such as a 400, is returned at
+/// once. If all targets fail, the caller gets the most useful failure, which is a temporary one if
+/// there was any.
+///
+/// A stream moves on only if it fails before any content, so its first events are held back for up
+/// to 5 s. A call with side effects never moves on once a provider may have acted on it. A call
+/// that refers to something which a provider has stored, or that replays encrypted reasoning, goes
+/// to the member of a group that made that thing. In a route with no group, it stays at one host.
+///
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with [`with_route`](crate::WeirLayer::with_route).
+/// In a stack of your own, put it below the cache, which does not keep a fallback's answers. Put it
+/// above the retries, the circuit breaker and the limiter, so that those apply to each target
+/// separately.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -19,16 +19,25 @@ use crate::provider::Verdict;
 use crate::support::setting::{Count, setters};
 use crate::support::store::Identity;
 
-/// Lets identical concurrent calls share one upstream call, streams included.
+/// Lets identical requests that are in flight at the same time share one request to the provider.
 ///
-/// A caller that joins late gets the stream from its start. Any caller may leave, and the upstream
-/// call is dropped when the last one does. Each keeps its own deadline, and a refusal by a layer
-/// below is not shared.
+/// Requests are identical by the same rule as for the [`CacheLayer`](crate::CacheLayer). Unlike the
+/// cache, this layer keeps nothing once the response has ended.
 ///
-/// Calls with side effects, gRPC calls, and requests with `Cache-Control: no-cache` or `no-store`
-/// pass through.
+/// It works for streams too: a caller that joins late gets the stream from its start. Any caller
+/// may drop its call, and the request to the provider is dropped when the last one does. Each
+/// caller keeps its own deadline, and a refusal by a layer below is not shared.
 ///
-/// It belongs inside the cache and outside the retries.
+/// Calls that may have side effects, gRPC calls, and requests with `Cache-Control: no-cache` or
+/// `no-store` are never shared.
+///
+/// # Where it goes
+///
+/// Add it to a [`WeirLayer`](crate::WeirLayer) with
+/// [`with_single_flight`](crate::WeirLayer::with_single_flight). In a stack of your own, put it
+/// below the cache and above the retries.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

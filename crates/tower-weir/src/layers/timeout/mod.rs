@@ -19,14 +19,25 @@ use crate::support::setting::{ByModel, Span, setters};
 /// may therefore end late by one such part.
 const MOST_LOOKS: u32 = 20;
 
-/// Gives up on an attempt when the provider keeps silent, before its headers or between frames.
+/// Ends an attempt when the provider is silent for too long, either before its response's headers
+/// or within the body.
 ///
-/// Unlike tower's timeout it also watches the body, and it answers with a 504 and leaves the error
-/// type alone. A body that stalls ends in a [`BodyError`](crate::BodyError).
+/// By default it waits 10 minutes for the [`response`](Self::response), and allows the body to be
+/// [`idle`](Self::idle) for 5 minutes. Unlike tower's timeout, it also watches the body, and it
+/// leaves the error type alone: a late response becomes a 504, and a body that stalls ends in a
+/// [`BodyError`](crate::BodyError).
 ///
-/// It belongs innermost, so that waiting for quota does not count as the provider's slowness.
-/// Nor does waiting for the inner service to be ready, for a connection of this crate's client, or
-/// for the caller's own upload. [`DeadlineLayer`](crate::DeadlineLayer) limits the whole call.
+/// It measures only the provider's time. It does not count the wait for the inner service to be
+/// ready, for a connection from this crate's client, or for the caller's own upload. To limit the
+/// whole call, use [`DeadlineLayer`](crate::DeadlineLayer).
+///
+/// # Where it goes
+///
+/// Every [`WeirLayer`](crate::WeirLayer) has this layer, and
+/// [`with_timeout`](crate::WeirLayer::with_timeout) replaces it. In a stack of your own, put it
+/// below all other layers, so that the wait for quota is not taken for the provider's slowness.
+///
+/// # Example
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
