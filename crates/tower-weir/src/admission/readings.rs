@@ -93,11 +93,7 @@ pub(super) fn follow(set: &mut QuotaSet, reading: &QuotaReading, explained: Expl
     let found = set.quotas.iter().position(|it| it.announced.is_some() && it.quota.unit == unit);
     let known = found.and_then(|index| set.quotas[index].announced.as_mut());
     if known.is_some_and(|announced| announced.doubts(reading)) {
-        tracing::info!(
-            unit = unit.as_str(),
-            limit = reading.limit,
-            "ignoring an odd quota header"
-        );
+        tracing::info!(unit = unit.as_str(), limit = reading.limit, "ignoring an odd quota header");
         return;
     }
     let known = found.and_then(|index| set.quotas[index].announced.take());
