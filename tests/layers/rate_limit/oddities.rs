@@ -71,6 +71,26 @@ async fn one_absurd_reset_does_not_stretch_a_window_for_good() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn headers_that_show_a_bucket_which_takes_ages_to_fill_are_not_believed() {
+    for limit in [1_000_000, (1 << 48) - 1_u64] {
+        let sim = Sim::builder().instant().build();
+        for call in 1..=8 {
+            let answer = with_usage(10, 10)
+                .header("x-ratelimit-limit-tokens", &limit.to_string())
+                .header("x-ratelimit-remaining-tokens", &(limit - 20 * call).to_string())
+                .header("x-ratelimit-reset-tokens", &format!("{}d", 40 * call));
+            sim.inject(answer.calls(call..=call));
+        }
+        let layer = limiter();
+        let client = layer.layer(sim);
+        for _ in 0..8 {
+            assert!(send(&client, chat()).await.is_ok());
+        }
+        assert_eq!(layer.snapshot()[0].quotas()[0].window_seconds(), 60.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quota_that_is_no_longer_announced_is_forgotten() {
     for odd in [announcing("1", "0", "1m"), announcing("2", "1", "12h")] {
         let client = limiter().layer(Sim::builder().instant().fault(odd.calls(1..=1)).build());

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use super::window::USUAL;
+use super::window::{LONGEST_RESET, USUAL};
 use crate::provider::{Detail, QuotaReading, Unit};
 
 /// Each reading that agrees adds one to the score, and it takes this much to show a bucket.
@@ -71,7 +71,8 @@ impl RefillGuess {
         // Providers choose round numbers. Of the others the longest is the safe one.
         let round = USUAL.iter().map(Duration::as_secs_f64).chain([most.floor()]);
         let seconds = round.into_iter().find(|it| (least..=most).contains(it));
-        Duration::try_from_secs_f64(seconds.unwrap_or((most * 100.0).ceil() / 100.0)).ok()
+        let window = Duration::try_from_secs_f64(seconds.unwrap_or((most * 100.0).ceil() / 100.0));
+        window.ok().filter(|&window| window <= LONGEST_RESET)
     }
 }
 

@@ -14,6 +14,9 @@ use crate::support::clock::Time;
 pub(super) const USUAL: [Duration; 5] =
     [MINUTE, DAY, Duration::from_secs(3600), Duration::from_secs(10), Duration::from_secs(1)];
 
+/// No provider's quota takes longer than this to be whole again.
+pub(super) const LONGEST_RESET: Duration = DAY.saturating_mul(2);
+
 /// The votes are halved at this many, so that a change of plan shows in time.
 const MAX_VOTES: u32 = 64;
 
@@ -47,7 +50,7 @@ impl WindowGuess {
         if let Some(stated) = reading.window {
             return stated;
         }
-        if let Some(reset) = reading.reset.filter(|reset| *reset <= 2 * DAY) {
+        if let Some(reset) = reading.reset.filter(|reset| *reset <= LONGEST_RESET) {
             // A quota cannot be whole far sooner than was said, so that reading was wrong.
             if self.longest_reset > 2 * MINUTE
                 && now + reset < self.longest_at + self.longest_reset / 2
