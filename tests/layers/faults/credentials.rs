@@ -128,6 +128,21 @@ async fn a_smaller_limit_binds_only_the_key_that_was_told_of_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_empty_quota_is_not_believed_for_all_when_the_other_keys_last_reading_is_old() {
+    // The odd key's first answer has no headers, which makes an exception of the good key.
+    let odd = always(success().calls(..=1));
+    let empty = success().header("x-ratelimit-limit-tokens", "90000");
+    odd.inject(empty.header("x-ratelimit-remaining-tokens", "0").calls(2..));
+    let client = weir("").layer(by_key(&odd, &limit_of("90000", "89000")));
+    for key in ["good", "odd"] {
+        send(&client, from(key)).await;
+    }
+    after(secs(70), send(&client, from("good"))).await;
+    send(&client, from("odd")).await;
+    assert_served_within(&send(&client, large("good")).await, secs(0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_accounts_empty_quota_holds_no_other_key_back() {
     let client = weir("").layer(by_key(&limit_of("90000", "0"), &limit_of("90000", "89000")));
     for key in ["good", "odd"] {

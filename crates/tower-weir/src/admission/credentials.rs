@@ -10,7 +10,7 @@
 //! | a pause of over two minutes | its own lane |
 //! | a throttle, while other credentials call and are not throttled | its own lane, and pauses the shared one briefly |
 //! | a smaller limit than another credential reports, or far less of it left | its own lane |
-//! | a limit, while another credential calls and has had no answer yet | its own lane, until the two agree |
+//! | a limit, while another credential calls and has no recent answer to compare it with | its own lane, until the two agree |
 //! | anything else | the shared lane |
 //!
 //! A caller whose credential keeps being rejected is refused here, between probes.
@@ -230,7 +230,7 @@ impl<L: Clone> Credentials<L> {
             return applies;
         }
         let awaits_other = self.calling.other_than(credential, MINUTE, now).is_some()
-            && self.sources.other_than(credential, MEMORY, now).is_none();
+            && self.sources.other_than(credential, MINUTE, now).is_none();
         // A throttle that has no headers says nothing against those that came before it.
         let known = self.sources.within(MEMORY, now).find(|source| source.key == credential);
         let known = known.filter(|_| !has_readings && !is_success);
