@@ -177,3 +177,19 @@ async fn a_call_that_waits_for_its_member_holds_up_no_other() {
     let answers = send_all(&client, calls.map(responses)).await;
     assert_eq!((answers[0].took.as_secs(), answers[1].took.as_secs()), (60, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn beyond_max_references_a_maker_is_forgotten_and_found_again_by_asking() {
+    let accounts = Accounts::default();
+    let client = routes(regions()).max_references(4).layer(accounts.service());
+    let ask_for_each = async || {
+        for file in 0..50 {
+            let content = json!([{ "file_id": format!("file_{file}_of_2") }]);
+            let fields = json!({ "input": [{ "role": "user", "content": content }] });
+            assert!(send(&client, responses(fields)).await.is_ok());
+        }
+        accounts.take_asked().iter().filter(|&&account| account == 0).count()
+    };
+    assert_eq!(ask_for_each().await, 50);
+    assert!(ask_for_each().await >= 46);
+}

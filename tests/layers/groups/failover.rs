@@ -127,3 +127,9 @@ async fn the_manuals_base_urls_lead_to_each_providers_chat_completions() {
         assert_eq!(sent.headers()[header], key, "{base_url}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn members_can_have_any_number_of_attempts() {
+    let client = weir([0, 1].map(|it| member(it).attempts(u64::MAX))).layer(provider(&sims::<2>()));
+    assert!(send(&client, smart()).await.is_ok());
+}

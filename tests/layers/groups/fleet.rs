@@ -65,3 +65,17 @@ async fn calls_go_on_when_a_member_and_the_store_both_fail() {
     assert!(answers.iter().flatten().all(Answer::is_ok));
     assert!(sims.iter().all(|sim| sim.stats().refused == 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn processes_that_are_shown_a_bucket_at_different_times_still_spend_one_quota() {
+    let sims = [Sim::builder().rpm(60).algorithm(weir_sim::Algorithm::TokenBucket).build()];
+    let server = MemoryServer::new();
+    let [early, late] = [(); 2].map(|()| {
+        let limiter = RateLimitLayer::new().store(server.connect());
+        weir([with_rpm(0, 60)]).with_rate_limit(limiter).layer(provider(&sims))
+    });
+    let calls = |client| send_all(client, vec![smart(); 100]);
+    let (first, second) = tokio::join!(calls(&early), after(secs(20), calls(&late)));
+    assert!(first.iter().chain(&second).all(Answer::is_ok));
+    assert_eq!(sims[0].stats().refused, 0);
+}

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use tower::Layer;
-use tower_weir::{Limits, Target};
+use tower_weir::{Body, Limits, Target};
 use weir_sim::{Fault, Sim};
 
 use crate::members::*;
@@ -85,4 +85,19 @@ async fn a_member_that_is_always_overtaken_is_rested() {
         assert!(send(&client, smart()).await.took <= ms(3500));
     }
     assert!(stack.snapshot().members()[0].is_down());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedges_rejection_of_another_accounts_reasoning_is_not_the_answer() {
+    // The first account fails while the hedge is still out.
+    let sims = [(503, 4), (400, 2)].map(|(status, seconds)| {
+        Sim::builder().fault(Fault::status(status).after(secs(seconds))).build()
+    });
+    let client = weir([0, 1].map(|it| hedged(lone(it).attempts(1)))).layer(provider(&sims));
+    let body = r#"{"model":"smart","input":[{"type":"reasoning","encrypted_content":"sealed"}]}"#;
+    let request = http::Request::post("http://sim.invalid/v1/responses");
+    let request = request.header("content-type", "application/json");
+    let answer = send(&client, request.body(Body::from(body)).unwrap()).await;
+    assert_eq!(answer.status, 503);
+    assert_eq!(arrivals(&sims[1])[0], secs(3));
 }

@@ -91,13 +91,15 @@ impl Hedge<'_> {
         let second = pin!(branch(&other, &second_call, next, Asking { is_hedge: true, ..asking }));
 
         let is_good = |answer: &Answer<'_, E>| answer.setback(call, false).is_none();
+        // Another account may reject what the first would accept, such as reasoning that it sealed.
+        let wins = |answer: &Answer<'_, E>| is_good(answer) && !answer.is_rejection();
         let (answer, has_won) = match select(first, second).await {
             Either::Left((Some(answer), _)) if is_good(&answer) => (Some(answer), false),
-            Either::Right((Some(answer), _)) if is_good(&answer) && !answer.is_rejection() => {
+            Either::Right((Some(answer), _)) if wins(&answer) => {
                 slow.member.note_overtaken();
                 (Some(answer), true)
             }
-            Either::Left((failed, second)) => match second.await.filter(is_good) {
+            Either::Left((failed, second)) => match second.await.filter(wins) {
                 Some(answer) => (Some(answer), true),
                 None => (failed, false),
             },

@@ -86,7 +86,8 @@ impl<'a> Step<'a> {
                 routed
             }
         };
-        let attempts: Option<u64> = entries.iter().map(|entry| entry.member.attempts).sum();
+        let add = |sum: u64, entry: &&Entry| Some(sum.saturating_add(entry.member.attempts?));
+        let attempts = entries.iter().try_fold(0, add);
         routed.terms.attempts = attempts.or(call.terms.attempts);
         if asking.has_next {
             let longest = entries.iter().map(|entry| entry.target.max_wait.get()).max();
