@@ -6,6 +6,7 @@ mod capture;
 mod support;
 
 mod docs;
+mod groups;
 mod metrics;
 mod mixed;
 mod spans;

@@ -1,6 +1,6 @@
 //! What is one credential's stays with it in a group too.
 
-use tower_weir::{CircuitBreakerLayer, RouteLayer, Target, WhenOpen};
+use tower_weir::{CircuitBreakerLayer, Limits, RouteLayer, Target, WhenOpen};
 
 use super::*;
 
@@ -87,5 +87,32 @@ async fn a_stopped_caller_that_waits_for_its_circuits_holds_up_nobody() {
     for answer in stopped {
         let answer = answer.await.unwrap();
         assert!(answer.is_ok() && answer.took.as_secs() == 30, "{answer:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_kept_from_one_member_holds_up_nobody_while_it_waits_for_another() {
+    let cases = [
+        (Fault::status(500), WhenOpen::Wait),
+        (Fault::status(500), WhenOpen::Refuse),
+        (pause("100"), WhenOpen::Refuse),
+    ];
+    for (fault, when_open) in cases {
+        let large = Target::new("sim").group("main");
+        let small = Target::new("small").group("main").limit(Limits::new().rpm(1));
+        let routes = RouteLayer::new().route("sim", [large.clone()]).route("both", [large, small]);
+        let breaker = CircuitBreakerLayer::new().min_calls(1).when_open(when_open);
+        let weir = weir("retry.attempts = 1").with_route(routes).with_circuit_breaker(breaker);
+        let client = weir.layer(by_key(&always(fault.calls(..=1)), &instant()));
+        send(&client, from("good")).await;
+        assert!(!send(&client, from("odd")).await.is_ok());
+
+        // The first of these uses up the small member, and the others wait for it.
+        let kept_out = [(); 3].map(|()| tokio::spawn(send(&client, from("odd").model("both"))));
+        let good = after(secs(6), send(&client, from("good").model("both"))).await;
+        assert_served_within(&good, secs(0));
+        for answer in kept_out {
+            assert_served_within(&answer.await.unwrap(), secs(101));
+        }
     }
 }

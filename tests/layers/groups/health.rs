@@ -117,3 +117,19 @@ async fn if_every_circuit_is_open_calls_are_refused_or_wait() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn when_a_probe_is_cancelled_the_next_call_takes_its_place_at_once() {
+    let sims = sims::<1>();
+    sims[0].inject(Fault::status(500).calls(1..=1));
+    sims[0].inject(Fault::hang().calls(2..=2));
+    let breaker = CircuitBreakerLayer::new().min_calls(1).probes(1).when_open(WhenOpen::Wait);
+    let stack = weir([member(0).attempts(1)]).with_circuit_breaker(breaker);
+    let client = stack.layer(provider(&sims));
+    assert_eq!(send(&client, smart()).await.status, 500);
+
+    let probe = abandon(secs(35), send(&client, smart()));
+    let ((), next) = tokio::join!(probe, after(secs(1), send(&client, smart())));
+    assert!(next.is_ok());
+    assert_eq!(arrivals(&sims[0]), [0, 30, 35].map(secs));
+}

@@ -86,6 +86,16 @@ async fn a_call_that_is_too_large_for_one_member_goes_to_another() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_waits_for_the_only_member_that_is_large_enough_holds_up_no_other() {
+    let targets = [(0, 1000), (1, 8000)].map(|(it, tpm)| member(it).limit(Limits::new().tpm(tpm)));
+    let client = weir(targets).layer(provider(&sims::<2>()));
+    let sized = |tokens| Chat::sized(tokens, 5).max_tokens(5).model("smart");
+    let answers = send_all(&client, [5000, 5000, 100].map(sized)).await;
+    let ways = answers.iter().map(|answer| (target_of(answer), answer.took.as_secs() / 60));
+    assert_eq!(Vec::from_iter(ways), [("b", 0), ("b", 1), ("a", 0)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn global_limits_hold_across_members() {
     let sims = sims::<2>();
     let limiter = RateLimitLayer::new().global(Limits::new().rpm(4));

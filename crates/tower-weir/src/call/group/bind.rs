@@ -56,7 +56,7 @@ impl Call {
             Refusal::new(RefusalKind::UnreadableRequest, message)
         })?;
         let has_own_key = member.destination.is_anonymous(&self.head);
-        Ok(Bound { call, watch: MemberWatch { member, has_own_key } })
+        Ok(Bound { call, watch: MemberWatch { member, has_own_key, verdict: Verdict::Cancelled } })
     }
 
     /// Binds the call to the member whose turn it is, where nothing knows which has most room.
@@ -92,6 +92,8 @@ pub(crate) struct Bound {
 pub(crate) struct MemberWatch {
     member: Arc<Member>,
     has_own_key: bool,
+    /// What the attempt is counted as when this is dropped, which may be before any response.
+    verdict: Verdict,
 }
 
 impl MemberWatch {
@@ -114,9 +116,15 @@ impl MemberWatch {
         });
     }
 
-    fn end(self, verdict: Verdict, sign: Sign, usage: Option<Usage>) {
+    fn end(mut self, verdict: Verdict, sign: Sign, usage: Option<Usage>) {
         self.member.note(sign, usage);
-        let member = telemetry::label(&self.member.name, true);
-        telemetry::MEMBER_ATTEMPTS.add(&[("member", member), ("verdict", verdict.as_str())], 1);
+        self.verdict = verdict;
+    }
+}
+
+impl Drop for MemberWatch {
+    fn drop(&mut self) {
+        let (member, verdict) = (telemetry::label(&self.member.name, true), self.verdict.as_str());
+        telemetry::MEMBER_ATTEMPTS.add(&[("member", member), ("verdict", verdict)], 1);
     }
 }

@@ -126,6 +126,9 @@ pub(crate) trait Gate: Send + Sync {
     /// If the call may not go to this candidate now, when to ask again.
     fn closed_until(&self, index: usize) -> Option<Instant>;
 
+    /// True if this candidate may be open to other callers while it is closed to this one.
+    fn is_callers_own(&self, index: usize) -> bool;
+
     /// The refusal for a call that finds this candidate closed, and no other open. `None` if the
     /// call should wait.
     fn refusal(&self, index: usize) -> Option<Refusal>;
@@ -147,6 +150,8 @@ pub(crate) struct Choices {
     pub(crate) open: Vec<Choice>,
     /// When a member that is closed or resting may be used again.
     pub(crate) changes_at: Option<Instant>,
+    /// Some candidate is closed to this call's caller, and may be open to others.
+    pub(crate) has_own_closed: bool,
     /// The gate that opens soonest.
     closed: Option<ClosedGate>,
 }
@@ -196,6 +201,7 @@ impl GroupCall {
             });
             if let Some(closed) = closed {
                 changes.push(closed.until);
+                choices.has_own_closed |= closed.gate.is_callers_own(index);
                 choices.closed =
                     choices.closed.into_iter().chain([closed]).min_by_key(|it| it.until);
                 continue;

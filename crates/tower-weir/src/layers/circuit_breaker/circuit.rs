@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::machine::{Evidence, Health, Machine, NotUntil, Ticket};
 use super::settings::{CircuitState, Settings};
-use crate::call::{CallState, CallerId, Refusal, RefusalKind, SendWatch};
+use crate::call::{CallState, CallerId, MemberState, Refusal, RefusalKind, SendWatch};
 use crate::endpoint::{EntryName, Idle};
 use crate::support::clock::{Clock, Time};
 use crate::support::expiring::Expiring;
@@ -123,7 +123,8 @@ impl Circuit {
     fn admit(self: &Arc<Self>) -> Result<Permit, NotUntil> {
         let openings = self.openings.load(SeqCst);
         let ticket = self.update(|machine, now| machine.admit(&self.settings, now))?;
-        Ok(Permit { circuit: self.clone(), ticket, openings, evidence: Health::Unknown.into() })
+        let evidence = Health::Unknown.into();
+        Ok(Permit { circuit: self.clone(), ticket, openings, evidence, member: None })
     }
 
     pub(super) fn open_refusal(&self) -> Refusal {
@@ -226,11 +227,14 @@ pub(super) struct Permit {
     ticket: Ticket,
     openings: u64,
     evidence: Evidence,
+    /// Set in a group, whose calls wait in the limiter's queue and not in the circuit's.
+    member: Option<Arc<MemberState>>,
 }
 
 impl Permit {
-    pub(super) fn is_probe(&self) -> bool {
-        self.ticket.probe.is_some()
+    pub(super) fn at_member(mut self, member: Arc<MemberState>) -> Self {
+        self.member = Some(member);
+        self
     }
 
     /// `call` is the state of the call whose attempt this was.
@@ -280,6 +284,7 @@ impl Drop for Permit {
         }
         if ticket.probe.is_some() {
             circuit.queue.wake();
+            self.member.iter().for_each(|member| member.wake_watchers());
         }
     }
 }

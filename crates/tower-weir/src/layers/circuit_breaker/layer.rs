@@ -177,30 +177,15 @@ impl CircuitBreakerLayer {
         call: &mut Call,
         next: &Next<E>,
     ) -> Result<Reply, E> {
-        let list = candidates.list.iter();
-        let circuits = list.map(|it| self.circuits.member_circuit(&it.member, &it.request));
-        let (circuits, caller) = (Vec::from_iter(circuits), call.caller());
-        let (gate, result) = loop {
-            let gate = MemberCircuits::new(&circuits, caller, waits);
-            call.group.iter_mut().for_each(|group| group.gates.push(gate.clone()));
-            let result = next.call(call).await;
-            call.group.iter_mut().for_each(|group| drop(group.gates.pop()));
-            let Some(circuit) = gate.take_turned_out() else { break (gate, result) };
-            drop(result);
-            // The permit only shows that the wait is over. The gate takes one when the call is bound.
-            if let Err(refusal) = wait::acquire(&circuit, call, (), WaitRules::default()).await {
-                return Ok(Reply::refuse(refusal, call.is_grpc()));
-            }
-        };
-
-        let Some(permit) = gate.take_permit() else { return result };
-        let probed = candidates.last().filter(|_| permit.is_probe());
-        let mut result = judge(result, permit, caller, call);
-        // The group's other calls wait in the limiter's queue, and not in this circuit's.
-        if let (Some(index), Ok(reply)) = (probed, &mut result) {
-            reply.on_end(move |_| candidates.list[index].member.state.wake_watchers());
+        let caller = call.caller();
+        let gate = MemberCircuits::new(&self.circuits, &candidates.list, caller, waits);
+        call.group.iter_mut().for_each(|group| group.gates.push(gate.clone()));
+        let result = next.call(call).await;
+        call.group.iter_mut().for_each(|group| drop(group.gates.pop()));
+        match gate.take_permit() {
+            Some(permit) => judge(result, permit, caller, call),
+            None => result,
         }
-        result
     }
 }
 

@@ -4,6 +4,7 @@
 //! that has room. So no backlog sticks to a member that turns out to be slow, small or down.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use super::lane::{Lane, Permit};
 use super::line::{Claimant, Place};
 use super::refusal::refusal_for;
 use crate::admission::{self, Cause, Demand, NotUntil, Offer, Scarce};
-use crate::call::{Choices, GroupCall, Preference, Refusal};
+use crate::call::{Choices, GroupCall, Preference, Refusal, RefusalKind};
 use crate::support::clock::Time;
 use crate::support::telemetry;
 use crate::wait::{
@@ -24,6 +25,8 @@ pub(super) struct GroupQueue {
     /// `(group NAME)`.
     pub(super) name: Box<str>,
     common: Arc<Common>,
+    /// It is for the calls of one caller that cannot use all of its members.
+    is_apart: bool,
     pub(super) queue: WaitQueue<Arc<GroupDemand>, MemberPermit>,
     /// Held by whichever driver is deciding on the first call.
     standing: Mutex<Standing>,
@@ -46,6 +49,8 @@ pub(super) struct GroupDemand {
     pub(super) lanes: Vec<MemberLane>,
     /// Until then it would rather wait for a member that has its prompt cached than go to another.
     pub(super) waits_for_cache_until: Time,
+    /// Set once it has been found unable to use a member that other calls can.
+    pub(super) must_wait_apart: AtomicBool,
 }
 
 pub(super) struct MemberLane {
@@ -65,6 +70,8 @@ struct Offers {
     offers: Vec<Offer>,
     /// The candidate that each is from.
     indexes: Vec<usize>,
+    /// Some other member can never take a call of this size.
+    has_too_small: bool,
 }
 
 /// Why a call has no permit, and what it waits for.
@@ -82,10 +89,10 @@ impl From<Denial<Cause>> for Waits {
 }
 
 impl GroupQueue {
-    pub(super) fn new(group: &str, common: Arc<Common>) -> Self {
+    pub(super) fn new(group: &str, is_apart: bool, common: Arc<Common>) -> Self {
         let (name, queue) =
             (format!("(group {group})").into(), WaitQueue::new(common.queues.clone()));
-        Self { name, common, queue, standing: Mutex::default(), scarce: Mutex::default() }
+        Self { name, common, is_apart, queue, standing: Mutex::default(), scarce: Mutex::default() }
     }
 
     pub(super) fn label(&self) -> &'static str {
@@ -97,7 +104,10 @@ impl GroupQueue {
         let (clock, now) = (self.common.clock, self.common.clock.now());
         let choices = need.group.choices(clock.instant_of(now));
         let changes_at = choices.changes_at.map_or(ON_CHANGE, |time| clock.time_of(time));
-        let Offers { offers, indexes } = offers_for(need, &choices, turn.rank, now)?;
+        let Offers { offers, indexes, has_too_small } = offers_for(need, &choices, turn.rank, now)?;
+        if (has_too_small || choices.has_own_closed) && !self.is_apart {
+            return Err(Denial::Refused(need.turn_out()).into());
+        }
         let wait_for = |indexes: Vec<usize>, not_until: NotUntil| {
             let not_until = not_until.or(NotUntil::certain(changes_at, Cause::Members));
             Waits { denial: self.common.denial(not_until), indexes, is_global: false }
@@ -215,6 +225,7 @@ fn offers_for(
             found.indexes.push(choice.index);
         }
     }
+    found.has_too_small = refusal.is_some();
     let refusal = match best {
         Some(_) => None,
         None if choices.has_closed() => choices.refusal(),
@@ -224,6 +235,16 @@ fn offers_for(
 }
 
 impl GroupDemand {
+    pub(super) fn must_wait_apart(&self) -> bool {
+        self.must_wait_apart.load(Relaxed)
+    }
+
+    /// The caller never sees this refusal, since the call goes on to wait in its caller's own queue.
+    fn turn_out(&self) -> Refusal {
+        self.must_wait_apart.store(true, Relaxed);
+        Refusal::new(RefusalKind::RateLimited, "the call cannot use every member")
+    }
+
     /// Takes a member's turn, for a call that its lane has booked.
     fn enter(&self, index: usize, permit: Permit) -> Option<MemberPermit> {
         self.group.enter(index).then(|| {

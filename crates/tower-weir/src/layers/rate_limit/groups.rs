@@ -3,6 +3,9 @@
 //! A group's calls share one queue. A call that can use only some members, such as a retry or one
 //! that continues a stored response, would hold up those behind it while other members have room.
 //! So there is a queue for each set of members, and the lanes serve them all in one order (`line`).
+//!
+//! A call may also be too large for a member, or find it closed to its caller alone. That shows only
+//! when the call asks, and can change while it waits. It then moves to a queue of its caller's own.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -11,16 +14,29 @@ use parking_lot::Mutex;
 
 use super::common::Common;
 use super::group::{GroupDemand, GroupQueue};
+use crate::call::{CallerId, CredentialId};
 
-/// The addresses of some lanes. A queue's calls keep those alive for as long as it is in use.
-type LaneSet = Vec<usize>;
+#[derive(PartialEq, Eq, Hash)]
+struct QueueKey {
+    /// The addresses of some lanes. A queue's calls keep those alive for as long as it is in use.
+    lanes: Vec<usize>,
+    owner: Option<Owner>,
+}
+
+/// Whose calls wait in a queue apart. Circuits stop a caller, and providers pause a credential.
+pub(super) type Owner = (CallerId, CredentialId);
 
 /// A queue lasts only while a call holds on to it, which bounds their number.
 #[derive(Default)]
-pub(super) struct GroupQueues(Mutex<HashMap<LaneSet, Weak<GroupQueue>>>);
+pub(super) struct GroupQueues(Mutex<HashMap<QueueKey, Weak<GroupQueue>>>);
 
 impl GroupQueues {
-    pub(super) fn queue_for(&self, need: &GroupDemand, common: &Arc<Common>) -> Arc<GroupQueue> {
+    pub(super) fn queue_for(
+        &self,
+        need: &GroupDemand,
+        owner: Option<Owner>,
+        common: &Arc<Common>,
+    ) -> Arc<GroupQueue> {
         let candidates = &need.group.candidates;
         let attempts = |&index: &usize| candidates.attempts_at(index);
         let left = candidates.left();
@@ -32,9 +48,10 @@ impl GroupQueues {
         if queues.len() == queues.capacity() {
             queues.retain(|_, queue| queue.strong_count() > 0);
         }
-        let entry = queues.entry(lanes).or_default();
+        let entry = queues.entry(QueueKey { lanes, owner }).or_default();
         entry.upgrade().unwrap_or_else(|| {
-            let queue = Arc::new(GroupQueue::new(&candidates.group, common.clone()));
+            let queue =
+                Arc::new(GroupQueue::new(&candidates.group, owner.is_some(), common.clone()));
             *entry = Arc::downgrade(&queue);
             queue
         })

@@ -324,14 +324,18 @@ impl RateLimitLayer {
         pauses: &MemberPauses,
         rules: WaitRules,
     ) -> Result<MemberPermit, Refusal> {
-        let queue = self.limiter.groups.queue_for(demand, &self.limiter.common);
         let began = Instant::now();
         let left = || {
             let max_wait = rules.max_wait.map(|it| it.saturating_sub(began.elapsed()));
             WaitRules { max_wait, ..rules }
         };
         loop {
+            let owner = demand.must_wait_apart().then(|| (call.caller(), call.credential_id()));
+            let queue = self.limiter.groups.queue_for(demand, owner, &self.limiter.common);
             let granted = wait::acquire(&queue, call, demand.clone(), left()).await;
+            if granted.is_err() && owner.is_none() && demand.must_wait_apart() {
+                continue;
+            }
             let Some(index) = pauses.take_turned_out().filter(|_| granted.is_err()) else {
                 return granted;
             };

@@ -89,7 +89,8 @@ impl Limiter {
                 MemberLane { lane, demand: Demand { request: request.clone(), attempts } }
             });
         let waits_for_cache_until = if is_patient { now + CACHE_PATIENCE } else { now };
-        GroupDemand { lanes: lanes.collect(), group, waits_for_cache_until }
+        let must_wait_apart = false.into();
+        GroupDemand { lanes: lanes.collect(), group, waits_for_cache_until, must_wait_apart }
     }
 
     /// `request` has the member's host and model.

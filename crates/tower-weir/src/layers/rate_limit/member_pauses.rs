@@ -88,6 +88,10 @@ impl Gate for MemberPauses {
         (until > now).then(|| clock.instant_of(until))
     }
 
+    fn is_callers_own(&self, index: usize) -> bool {
+        self.members[index].user.credential != CredentialId::OF_MEMBER
+    }
+
     /// The caller never sees this refusal, since the call goes on to wait in its own lane.
     fn refusal(&self, index: usize) -> Option<Refusal> {
         self.found.lock().turned_out_by = Some(index);
