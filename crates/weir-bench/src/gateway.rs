@@ -47,20 +47,25 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     runtime.spawn(proxy::serve(layered, upstream()?, client, std::future::pending()));
 
     let script = dir.path().join("calls.lua");
+    let cpu_of =
+        |is_nginx| if is_nginx { nginx.cpu() } else { Ok(ProcessTime::now().as_duration()) };
     let mut turns = [const { Vec::new() }; 3];
     for round in 0..args.rounds {
         std::fs::write(&script, calls(round)?)?;
         for (addr, turns) in addrs.iter().zip(&mut turns) {
-            turns.push(load(*addr, &script)?);
+            let before = cpu_of(*addr == nginx.addr)?;
+            let Load { calls, seconds } = load(*addr, &script)?;
+            let cpu = cpu_of(*addr == nginx.addr)? - before;
+            turns.push(Turn { rate: calls / seconds, micros: cpu.as_micros() as f64 / calls });
         }
     }
-    println!("| Proxy | Calls a second | Ratio | Its CPU for a call |\n|---|---|---|---|");
+    println!("| Proxy | Calls a second | Ratio | Its CPU for a call | Ratio |\n|---|---|---|---|---|");
     for (name, own) in ["No layers", "All layers", "nginx"].into_iter().zip(&turns) {
         let rate = median(own.iter().map(|turn| turn.rate).collect());
         let ratio = median(own.iter().zip(&turns[0]).map(|(a, b)| a.rate / b.rate).collect());
         let micros = median(own.iter().map(|turn| turn.micros).collect());
-        let cpu = if name == "nginx" { String::new() } else { format!("{micros:.1} µs") };
-        println!("| {name} | {rate:.0} | {ratio:.2} | {cpu} |");
+        let to_nginx = median(own.iter().zip(&turns[2]).map(|(a, b)| a.micros / b.micros).collect());
+        println!("| {name} | {rate:.0} | {ratio:.2} | {micros:.1} µs | {to_nginx:.1} |");
     }
     Ok(())
 }
@@ -90,12 +95,17 @@ fn calls(round: u16) -> anyhow::Result<String> {
 
 struct Turn {
     rate: f64,
-    /// This process's time on the processors, for each call.
+    /// The proxy's time on the processors, for each call.
     micros: f64,
 }
 
-fn load(addr: SocketAddr, script: &Path) -> anyhow::Result<Turn> {
-    let (url, cpu) = (format!("http://{addr}/v1/chat/completions"), ProcessTime::now());
+struct Load {
+    calls: f64,
+    seconds: f64,
+}
+
+fn load(addr: SocketAddr, script: &Path) -> anyhow::Result<Load> {
+    let url = format!("http://{addr}/v1/chat/completions");
     let mut wrk = Command::new("wrk");
     wrk.args(["--threads", "1", "--connections", "64", "--duration", "1s", "--script"]);
     let output = wrk.arg(script).arg(url).output().context("cannot run wrk")?;
@@ -103,15 +113,13 @@ fn load(addr: SocketAddr, script: &Path) -> anyhow::Result<Turn> {
     let figures = report.lines().last().unwrap_or_default().split('\t').map(str::parse);
     let figures: Vec<f64> = figures.collect::<Result<_, _>>().context(report.clone())?;
     ensure!(figures.get(2) == Some(&0.0), "calls failed: {report}");
-    let (calls, micros) = (figures[0], figures[1]);
-    Ok(Turn { rate: 1e6 * calls / micros, micros: cpu.elapsed().as_micros() as f64 / calls })
+    Ok(Load { calls: figures[0], seconds: figures[1] / 1e6 })
 }
 
-/// An nginx on the loopback interface, which stops when this is dropped.
+/// An nginx of one process on the loopback interface, which stops when this is dropped.
 struct Nginx {
     addr: SocketAddr,
     process: Child,
-    config: std::path::PathBuf,
 }
 
 impl Nginx {
@@ -122,7 +130,7 @@ impl Nginx {
         let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let paths = paths.map(|kind| format!("{kind}_temp_path {path}.temp;")).concat();
         let text = format!(
-            "daemon off; worker_processes auto; pid {path}.pid; events {{}}
+            "daemon off; master_process off; pid {path}.pid; events {{}}
             http {{
                 access_log off; keepalive_requests 1000000; default_type application/json;
                 {paths} {upstream}
@@ -130,8 +138,8 @@ impl Nginx {
             }}"
         );
         std::fs::write(&config, text)?;
-        let process = Self::command(&config).spawn().context("cannot run nginx")?;
-        let mut nginx = Self { addr, process, config };
+        let process = Command::new("nginx").args(["-e", "stderr", "-c"]).arg(&config).spawn();
+        let mut nginx = Self { addr, process: process.context("cannot run nginx")? };
         while TcpStream::connect(addr).is_err() {
             ensure!(nginx.process.try_wait()?.is_none(), "nginx did not start");
             std::thread::sleep(Duration::from_millis(10));
@@ -139,17 +147,17 @@ impl Nginx {
         Ok(nginx)
     }
 
-    fn command(config: &Path) -> Command {
-        let mut command = Command::new("nginx");
-        command.args(["-e", "stderr", "-c"]).arg(config);
-        command
+    /// The time that it has spent on the processors, as Linux has counted it.
+    fn cpu(&self) -> anyhow::Result<Duration> {
+        let path = format!("/proc/{}/schedstat", self.process.id());
+        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        Ok(Duration::from_nanos(text.split_whitespace().next().unwrap_or_default().parse()?))
     }
 }
 
 impl Drop for Nginx {
     fn drop(&mut self) {
-        // Killing it would leave its workers running.
-        _ = Self::command(&self.config).args(["-s", "stop"]).output();
+        _ = self.process.kill();
         _ = self.process.wait();
     }
 }

@@ -88,10 +88,7 @@ pub fn streaming(tokens: usize) -> impl Inner {
 }
 
 /// A service that takes a body, as one that takes bytes.
-pub fn ours<S>(service: S) -> impl Client
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error: Debug> + Clone + Send + 'static,
-{
+pub fn ours(service: impl Inner) -> impl Client<Body = Body, Future: Send> {
     service.map_request(|request: Request<Bytes>| request.map(Body::from))
 }
 

@@ -1,5 +1,7 @@
 //! What a call costs in the layers, over a service that answers at once.
 
+#[cfg(feature = "metrics")]
+mod busy;
 mod drive;
 mod floor;
 mod peers;
@@ -28,6 +30,10 @@ enum Table {
     Stream,
     /// Two threads on different lanes, beside one.
     Threads,
+    /// Many calls at once on several threads, with timers and metrics. It installs a recorder, and
+    /// so comes last.
+    #[cfg(feature = "metrics")]
+    Busy,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
@@ -39,6 +45,8 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             Table::Large => tables::large(rounds),
             Table::Stream => tables::stream(rounds),
             Table::Threads => tables::threads(rounds)?,
+            #[cfg(feature = "metrics")]
+            Table::Busy => busy::print(rounds)?,
         }
         println!();
     }

@@ -43,7 +43,11 @@ pub fn key(request: &Request<Bytes>) -> Key {
 }
 
 /// Cache, coalesce, retry, circuit breaker and rate limiter.
-pub fn resilience(provider: Provider) -> anyhow::Result<impl Client> {
+pub fn resilience<S>(provider: S) -> anyhow::Result<impl Client<Body = http_body_util::Full<Bytes>, Future: Send>>
+where
+    S: Service<Request<Bytes>, Response = Response<Bytes>, Error = Infallible, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+{
     type Keyed = (Key, Request<Bytes>);
     let key_of = |keyed: &Keyed| keyed.0;
     let cache = cache::CacheLayer::builder().max_size(ENTRIES as usize).ttl(TTL);

@@ -30,7 +30,7 @@ fn three(inner: impl Inner) -> impl Inner {
 }
 
 /// Those, under a cache and single flight.
-fn five(inner: impl Inner) -> impl Inner {
+pub fn five(inner: impl Inner) -> impl Inner {
     (stack::cache(), SingleFlightLayer::new()).layer(three(inner))
 }
 
