@@ -49,11 +49,12 @@ fn stream_ending_with(model: &str, last_events: &[&str]) -> Call {
     post("chat/completions", request, ok("text/event-stream", events.collect()))
 }
 
-/// A chat that the provider refuses, asking for a pause of four minutes.
+/// A chat that the provider refuses, asking for a pause of 110 s. One of over two minutes would be
+/// its credential's alone, and is not shared.
 pub fn throttled(model: &str) -> Call {
     let answer = Answer {
         status: 429,
-        headers: headers(&[("content-type", "application/json"), ("retry-after", "240")]),
+        headers: headers(&[("content-type", "application/json"), ("retry-after", "110")]),
         body: r#"{"error":{"message":"Slow down.","code":"rate_limit_exceeded"}}"#.into(),
     };
     Call { answer, ..chat(model) }

@@ -54,6 +54,11 @@ if fits then
   total = total + size
   redis.call('ZADD', index, now + life, member)
 end
-redis.call('ZADD', index, -total, 'total')
-redis.call('PEXPIRE', index, math.max(life, redis.call('PTTL', index)))
+-- A server that has no room for any answer gets no index either.
+if total > 0 then
+  redis.call('ZADD', index, -total, 'total')
+  redis.call('PEXPIRE', index, math.max(life, redis.call('PTTL', index)))
+else
+  redis.call('UNLINK', index)
+end
 return { fits and 1 or 0, evicted }

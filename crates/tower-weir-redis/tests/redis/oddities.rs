@@ -66,8 +66,9 @@ async fn a_buckets_record_lasts_as_long_as_processes_would_tell_it_again() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn one_absurd_usage_is_a_debt_of_ten_windows_at_most() {
-    for (input, output) in [(1_000_000_000, 10), (100, 1_000_000_000)] {
+async fn one_huge_usage_is_a_debt_of_ten_windows_at_most() {
+    // A usage of over ten million tokens would not be believed at all.
+    for (input, output) in [(9_000_000, 10), (100, 9_000_000)] {
         let (redis, sim) = (Redis::start(), instant());
         let usage = format!(r#"{{"prompt_tokens":{input},"completion_tokens":{output}}}"#);
         sim.inject(Fault::status(200).body(format!(r#"{{"usage":{usage}}}"#)).calls(1..=1));
