@@ -23,6 +23,13 @@ macro_rules! counts {
             pub(crate) fn or(self, other: Self) -> Self {
                 Self { $($name: self.$name.or(other.$name),)* }
             }
+
+            /// The same in place, which spares moving all the counts when `other` has few.
+            pub(crate) fn fill_in(&mut self, other: &Self) {
+                $(if other.$name.is_some() && self.$name.is_none() {
+                    self.$name = other.$name;
+                })*
+            }
         }
     };
 }

@@ -6,6 +6,7 @@
 
 use std::fmt;
 
+use arrayvec::ArrayVec;
 use memchr::memmem;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 
@@ -59,11 +60,9 @@ impl EventKey {
 pub(crate) struct Event<'a> {
     bytes: &'a [u8],
     is_clipped: bool,
-    entries: [Entry<'a>; Event::MAX_KEYS],
-    len: usize,
+    entries: ArrayVec<Entry<'a>, { Event::MAX_KEYS }>,
 }
 
-#[derive(Clone, Copy, Default)]
 struct Entry<'a> {
     name: &'static str,
     value: Field<'a>,
@@ -105,10 +104,17 @@ impl<'a> Event<'a> {
     }
 
     /// The value of `key`, which has to be among a vocabulary's `event_keys`.
+    // Inlined, a name is compared as a constant, with no call.
+    #[inline]
     pub(crate) fn get(&self, key: EventKey) -> Field<'a> {
-        if !self.is_clipped {
-            return self.entry(key.name).map(|entry| entry.value).unwrap_or_default();
+        if self.is_clipped {
+            return self.search(key);
         }
+        self.entry(key.name).map(|entry| entry.value).unwrap_or_default()
+    }
+
+    #[cold]
+    fn search(&self, key: EventKey) -> Field<'a> {
         match key.place {
             Place::Start => self.search_start(key.name),
             Place::End => self.search_end(key.name),
@@ -124,7 +130,7 @@ impl<'a> Event<'a> {
 
     /// True if the event has some key that a vocabulary declares.
     pub(crate) fn is_familiar(&self) -> bool {
-        self.len > 0
+        !self.entries.is_empty()
     }
 
     /// True if the middle of the event is missing, so that a search may not find all that it had.
@@ -138,11 +144,12 @@ impl<'a> Event<'a> {
     }
 
     fn empty(bytes: &'a [u8]) -> Self {
-        Self { bytes, is_clipped: false, entries: [Entry::default(); Event::MAX_KEYS], len: 0 }
+        Self { bytes, is_clipped: false, entries: ArrayVec::new() }
     }
 
+    #[inline]
     fn entry(&self, name: &str) -> Option<&Entry<'a>> {
-        self.entries[..self.len].iter().find(|entry| entry.name == name)
+        self.entries.iter().find(|entry| entry.name == name)
     }
 
     fn search_start(&self, name: &str) -> Field<'a> {
@@ -198,10 +205,8 @@ impl<'a, K: Keys> Visitor<'a> for Collect<'_, 'a, K> {
                 return Err(A::Error::duplicate_field(key.name));
             }
             let value = map.next_value()?;
-            if let Some(entry) = self.event.entries.get_mut(self.event.len) {
-                *entry = Entry { name: key.name, value };
-                self.event.len += 1;
-            }
+            // There is room for every key that is declared.
+            _ = self.event.entries.try_push(Entry { name: key.name, value });
         }
         Ok(())
     }

@@ -88,8 +88,9 @@ impl Vocabularies {
 
     /// The counts that any of the vocabularies finds in `usage`.
     pub(crate) fn read_usage(self, usage: &Object<'_>) -> Counts {
-        let readings = self.iter().map(|vocabulary| (vocabulary.read_usage)(usage));
-        readings.fold(Counts::default(), Counts::or)
+        let mut counts = Counts::default();
+        self.iter().for_each(|vocabulary| counts.fill_in(&(vocabulary.read_usage)(usage)));
+        counts
     }
 
     /// The keys to keep of an event. A key that several vocabularies use comes more than once.

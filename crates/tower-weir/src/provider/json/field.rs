@@ -93,18 +93,23 @@ impl<'a> Field<'a> {
 
     /// A number, written bare or as a string.
     pub(crate) fn number(self) -> Option<f64> {
-        self.raw().trim_matches('"').parse().ok()
+        self.0?.get().trim_matches('"').parse().ok()
     }
 
     /// A number that makes sense as a count of tokens.
+    #[inline]
     pub(crate) fn count(self) -> Option<u64> {
+        self.0.and_then(|_| self.parse_count())
+    }
+
+    fn parse_count(self) -> Option<u64> {
         let unusual = || Some(self.number().filter(|&count| count >= 0.0)?.ceil() as u64);
-        self.0?.get().parse().ok().or_else(unusual).filter(|&count| count <= MAX_COUNT)
+        self.raw().parse().ok().or_else(unusual).filter(|&count| count <= MAX_COUNT)
     }
 }
 
 /// What follows `key` and its closing quote in `json`, if `key` is borrowed from there.
-pub(super) fn after_borrowed_key<'a>(json: &'a str, key: &str) -> Option<&'a str> {
+fn after_borrowed_key<'a>(json: &'a str, key: &str) -> Option<&'a str> {
     let end = key.as_bytes().as_ptr_range().end.addr().checked_sub(json.as_ptr().addr())?;
     json.get(end..)?.strip_prefix('"')
 }

@@ -2,15 +2,16 @@
 //!
 //! Several dialects look into the same object, such as a `usage` or a tool. Each would have to
 //! parse it again if it read the object into a struct of its own. The pass only notes where
-//! each value starts, so a value that nobody asks for, such as a tool's schema, is just skipped.
+//! each value stands, so a value that nobody asks for, such as a tool's schema, is just skipped.
 
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use arrayvec::ArrayVec;
+use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::edit::each_field;
-use super::field::{Field, Key, after_borrowed_key};
+use super::field::{Field, Key};
 
 /// The fields that are remembered. Real usage objects, tools and errors have up to about a dozen.
 /// An object with more is still read correctly, by another pass for each name.
@@ -19,41 +20,46 @@ const CAPACITY: usize = 16;
 /// A JSON object. Any other value reads as an object with no fields.
 pub(crate) struct Object<'a> {
     source: Field<'a>,
-    entries: [Entry<'a>; CAPACITY],
-    len: usize,
+    entries: ArrayVec<Entry<'a>, CAPACITY>,
     /// Some field is not among the entries, for lack of room or since its name has escapes.
     is_partial: bool,
 }
 
-#[derive(Clone, Copy, Default)]
 struct Entry<'a> {
     name: &'a str,
-    /// The object's JSON from just after the name.
-    rest: &'a str,
+    value: Field<'a>,
 }
 
 impl<'a> Object<'a> {
+    // Most objects that a vocabulary asks for are absent. Inlined, those are never written or moved.
+    #[inline]
     pub(crate) fn of(source: Field<'a>) -> Self {
-        let entries = [Entry::default(); CAPACITY];
-        let mut object = Self { source, entries, len: 0, is_partial: false };
+        let mut object = Self { source, entries: ArrayVec::new(), is_partial: false };
         if source.is_object() {
-            let mut json = serde_json::Deserializer::from_str(source.raw());
-            // A field holds valid JSON, so this fails only for a name that is not Unicode.
-            object.is_partial |= json.deserialize_map(Index(&mut object)).is_err();
+            object.index();
         }
         object
     }
 
+    fn index(&mut self) {
+        let mut json = serde_json::Deserializer::from_str(self.source.raw());
+        // A field holds valid JSON, so this fails only for a name that is not Unicode.
+        self.is_partial |= json.deserialize_map(Index(self)).is_err();
+    }
+
     /// The value of the field `name`. If there are several, the last counts.
+    // Inlined, a name is compared as a constant, with no call.
+    #[inline]
     pub(crate) fn get(&self, name: &str) -> Field<'a> {
         if self.is_partial {
             return self.get_by_another_pass(name);
         }
-        let entry = self.entries[..self.len].iter().rfind(|entry| entry.name == name);
-        entry.map(|entry| Field::after_key(entry.rest.as_bytes())).unwrap_or_default()
+        let entry = self.entries.iter().rfind(|entry| entry.name == name);
+        entry.map(|entry| entry.value).unwrap_or_default()
     }
 
     /// The object in the field `name`.
+    #[inline]
     pub(crate) fn object(&self, name: &str) -> Self {
         Self::of(self.get(name))
     }
@@ -63,6 +69,7 @@ impl<'a> Object<'a> {
         self.get(name).items().map(Self::of)
     }
 
+    #[cold]
     fn get_by_another_pass(&self, name: &str) -> Field<'a> {
         let mut found = "";
         each_field(self.source.raw().as_bytes(), |other, value| {
@@ -74,16 +81,11 @@ impl<'a> Object<'a> {
         Field::at_start_of(found.as_bytes())
     }
 
-    fn remember(&mut self, name: Key<'a>) {
-        if let Cow::Borrowed(name) = name.0
-            && let Some(rest) = after_borrowed_key(self.source.raw(), name)
-            && let Some(entry) = self.entries.get_mut(self.len)
-        {
-            *entry = Entry { name, rest };
-            self.len += 1;
-        } else {
-            self.is_partial = true;
-        }
+    fn remember(&mut self, name: Key<'a>, value: Field<'a>) {
+        self.is_partial |= match name.0 {
+            Cow::Borrowed(name) => self.entries.try_push(Entry { name, value }).is_err(),
+            Cow::Owned(_) => true,
+        };
     }
 }
 
@@ -98,8 +100,8 @@ impl<'a> Visitor<'a> for Index<'_, 'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((name, IgnoredAny)) = map.next_entry()? {
-            self.0.remember(name);
+        while let Some((name, value)) = map.next_entry()? {
+            self.0.remember(name, value);
         }
         Ok(())
     }

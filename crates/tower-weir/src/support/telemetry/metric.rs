@@ -1,6 +1,7 @@
 //! The three kinds of metric, and the way to the `metrics` facade.
 //!
-//! No handle is kept, since a program may install its recorder after the first calls.
+//! No handle is kept, since a program may install its recorder after the first calls, and a recorder
+//! may drop a series that has been idle. What is kept is each series' key (`keys.rs`).
 
 use std::sync::atomic::AtomicUsize;
 
@@ -37,8 +38,12 @@ impl Metric {
     }
 }
 
+#[cfg(feature = "metrics")]
+static METADATA: metrics::Metadata<'_> =
+    metrics::Metadata::new(module_path!(), metrics::Level::INFO, Some(module_path!()));
+
 macro_rules! report {
-    ($kind:ident::$method:ident($value:ident: $type:ty), $describe:ident, $find:ident.$update:ident) => {
+    ($kind:ident::$method:ident($value:ident: $type:ty), $describe:ident, $register:ident.$update:ident) => {
         impl $kind {
             #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
             pub(crate) fn $method(&self, labels: Labels<'_>, $value: $type) {
@@ -48,17 +53,14 @@ macro_rules! report {
                     if metric.needs_describing() {
                         metrics::$describe!(metric.name, metric.help);
                     }
-                    metrics::$find!(
-                        metric.name,
-                        labels.iter().map(metrics::Label::from).collect::<Vec<_>>()
-                    )
-                    .$update($value);
+                    let find = |key: &_| metrics::with_recorder(|it| it.$register(key, &METADATA));
+                    super::keys::with_key(metric.name, labels, find).$update($value);
                 }
             }
         }
     };
 }
 
-report!(Counter::add(amount: u64), describe_counter, counter.increment);
-report!(Gauge::set(value: f64), describe_gauge, gauge.set);
-report!(Histogram::record(time: std::time::Duration), describe_histogram, histogram.record);
+report!(Counter::add(amount: u64), describe_counter, register_counter.increment);
+report!(Gauge::set(value: f64), describe_gauge, register_gauge.set);
+report!(Histogram::record(time: std::time::Duration), describe_histogram, register_histogram.record);

@@ -3,6 +3,8 @@
 //! Counters and histograms are reported where things happen. Gauges also change with time alone, so
 //! `publisher` keeps them up to date. `label` bounds the names that callers can put into a label.
 
+#[cfg(feature = "metrics")]
+mod keys;
 mod label;
 mod metric;
 mod publisher;
