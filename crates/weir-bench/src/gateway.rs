@@ -59,12 +59,15 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
             turns.push(Turn { rate: calls / seconds, micros: cpu.as_micros() as f64 / calls });
         }
     }
-    println!("| Proxy | Calls a second | Ratio | Its CPU for a call | Ratio |\n|---|---|---|---|---|");
+    println!(
+        "| Proxy | Calls a second | Ratio | Its CPU for a call | Ratio |\n|---|---|---|---|---|"
+    );
     for (name, own) in ["No layers", "All layers", "nginx"].into_iter().zip(&turns) {
         let rate = median(own.iter().map(|turn| turn.rate).collect());
         let ratio = median(own.iter().zip(&turns[0]).map(|(a, b)| a.rate / b.rate).collect());
         let micros = median(own.iter().map(|turn| turn.micros).collect());
-        let to_nginx = median(own.iter().zip(&turns[2]).map(|(a, b)| a.micros / b.micros).collect());
+        let to_nginx =
+            median(own.iter().zip(&turns[2]).map(|(a, b)| a.micros / b.micros).collect());
         println!("| {name} | {rate:.0} | {ratio:.2} | {micros:.1} µs | {to_nginx:.1} |");
     }
     Ok(())

@@ -43,7 +43,9 @@ pub fn key(request: &Request<Bytes>) -> Key {
 }
 
 /// Cache, coalesce, retry, circuit breaker and rate limiter.
-pub fn resilience<S>(provider: S) -> anyhow::Result<impl Client<Body = http_body_util::Full<Bytes>, Future: Send>>
+pub fn resilience<S>(
+    provider: S,
+) -> anyhow::Result<impl Client<Body = http_body_util::Full<Bytes>, Future: Send>>
 where
     S: Service<Request<Bytes>, Response = Response<Bytes>, Error = Infallible, Future: Send>,
     S: Clone + Send + Sync + 'static,
