@@ -7,20 +7,17 @@ mod disk;
 mod endurance;
 #[cfg(feature = "fleet")]
 mod fleet;
-#[cfg(feature = "sockets")]
-mod gateway;
 #[cfg(feature = "groups")]
 mod groups;
 mod measure;
 mod overhead;
 mod quota;
-mod sample;
 mod scale;
-mod stack;
 mod tenants;
 mod traffic;
 
 use clap::Parser;
+use weir_bench::{sample, stack};
 
 #[derive(Parser)]
 #[command(about)]
@@ -47,9 +44,6 @@ enum Command {
     /// Refusals and memory in a long run at a provider's limit, over sockets.
     #[cfg(feature = "sockets")]
     Endurance(endurance::Args),
-    /// The gateway's throughput with all layers and with none. It needs nginx and wrk.
-    #[cfg(feature = "sockets")]
-    Gateway(gateway::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -67,7 +61,5 @@ fn main() -> anyhow::Result<()> {
         Command::Scale => scale::main(),
         #[cfg(feature = "sockets")]
         Command::Endurance(args) => endurance::main(&args),
-        #[cfg(feature = "sockets")]
-        Command::Gateway(args) => gateway::main(&args),
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use tokio::runtime::{Builder, Runtime};
+pub use weir_bench::median;
 
 /// Does the thing that is measured, this many times.
 pub type Work = Box<dyn FnMut(u64)>;
@@ -45,11 +46,6 @@ pub fn cpu(work: impl FnOnce()) -> Duration {
 /// In nanoseconds.
 pub fn each(all: Duration, times: u64) -> f64 {
     all.as_nanos() as f64 / times as f64
-}
-
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 pub fn mebibytes(bytes: f64) -> f64 {

@@ -5,7 +5,11 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, USER_AGENT};
 use http::{HeaderName, HeaderValue, Request, Response};
 use serde_json::{Value, json};
 
+/// The model that the calls name.
 pub const MODEL: &str = "gpt-4.1-mini";
+
+/// The header that tells [`numbered`] calls apart.
+pub const PROJECT: HeaderName = HeaderName::from_static("openai-project");
 
 /// A call of `len` bytes, nearly all of them prose, with a line for each sentence.
 pub fn chat(model: &str, len: usize, is_stream: bool) -> Request<Bytes> {
@@ -30,7 +34,6 @@ pub fn chat(model: &str, len: usize, is_stream: bool) -> Request<Bytes> {
 /// `call` with an identity that depends on `number`. A header tells it apart, so that the time to
 /// copy a body is not counted.
 pub fn numbered(call: &Request<Bytes>, number: u64) -> Request<Bytes> {
-    const PROJECT: HeaderName = HeaderName::from_static("openai-project");
     let mut call = call.clone();
     call.headers_mut().insert(PROJECT, number.into());
     call

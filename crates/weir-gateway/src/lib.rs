@@ -20,5 +20,7 @@ mod signal;
 pub mod status;
 mod upstream;
 
+/// The allocator that the program is built with. It makes a call cheaper than the system's does.
+pub use mimalloc::MiMalloc as Allocator;
 pub use program::main;
 pub use upstream::Upstream;

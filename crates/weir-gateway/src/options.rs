@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
+use tower_weir::client::{self, Client};
 
 use crate::log;
 use crate::server::Bounds;
@@ -44,11 +45,21 @@ pub(crate) struct Options {
     /// The most clients' connections at once. Any more wait to be accepted
     #[arg(long, value_name = "COUNT", default_value_t = Bounds::default().max_connections)]
     max_connections: NonZeroU32,
+    /// The most connections to providers at once. Any more calls wait for one
+    #[arg(long, value_name = "COUNT", default_value_t = Bounds::default().max_connections)]
+    max_upstream_connections: NonZeroU32,
 }
 
 impl Options {
     pub(crate) fn bounds(&self) -> Bounds {
         Bounds { timeout: self.client_timeout, max_connections: self.max_connections }
+    }
+
+    /// Over HTTP/1.1 each open stream has a connection. The client's own default would let a few
+    /// hundred of them hold up every other caller.
+    pub(crate) fn client(&self) -> Result<Client, client::Error> {
+        let most = self.max_upstream_connections.get() as usize;
+        Client::builder().max_connections_per_host(most).max_connections(most).build()
     }
 }
 

@@ -9,7 +9,6 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tower::layer::layer_fn;
 use tower::{Layer, service_fn};
-use tower_weir::client::Client;
 use tower_weir::{InnerService, RouteLayer, WeirLayer};
 use tower_weir_redis::RedisStore;
 use tracing::{info, warn};
@@ -69,7 +68,7 @@ async fn serve(options: &Options, upstream: Option<Upstream>, file: File) -> Res
 
     let weir = stack(options, &file).await?;
     let gate = Gate::new(policy);
-    let client = weir.layer(Client::new()?);
+    let client = weir.layer(options.client()?);
     let reloader = Reloader {
         path: options.config.clone(),
         listen: options.listen,

@@ -4,6 +4,8 @@
 mod busy;
 mod drive;
 mod floor;
+#[cfg(feature = "liter-llm")]
+mod liter;
 mod peers;
 mod tables;
 

@@ -46,24 +46,20 @@ fn warm(client: impl Client, mix: Mix) -> Work {
 }
 
 pub fn peers(rounds: usize) -> anyhow::Result<()> {
-    let names = [
-        "No layers",
-        "tower-resilience",
-        "tower, governor and moka",
-        "tower-weir, five layers",
-        "tower-weir, all layers",
-        "The digest and the JSON alone",
-    ];
-    let mut works = Vec::new();
+    let (mut names, mut works) = (Vec::new(), Vec::new());
     for mix in [MISSES, Mix::Hits] {
-        works.extend([
-            warm(bare(), mix),
-            warm(peers::resilience(Provider)?, mix),
-            warm(peers::assembled(Provider), mix),
-            warm(ours(five(plain())), mix),
-            warm(ours(whole(plain())), mix),
-            warm(floor::client(mix), mix),
-        ]);
+        let contestants = [
+            ("No layers", warm(bare(), mix)),
+            ("tower-resilience", warm(peers::resilience(Provider)?, mix)),
+            ("tower, governor and moka", warm(peers::assembled(Provider), mix)),
+            #[cfg(feature = "liter-llm")]
+            ("liter-llm", warm(super::liter::client()?, mix)),
+            ("tower-weir, five layers", warm(ours(five(plain())), mix)),
+            ("tower-weir, all layers", warm(ours(whole(plain())), mix)),
+            ("The digest and the JSON alone", warm(floor::client(mix), mix)),
+        ];
+        names = Vec::from_iter(contestants.iter().map(|&(name, _)| name));
+        works.extend(contestants.map(|(_, work)| work));
     }
     let costs = in_turns(&mut works, rounds, TURN);
     println!("| | Miss | Ratio | Allocations | Hit | Ratio | Allocations |");
@@ -110,19 +106,21 @@ pub fn layers(rounds: usize) {
 }
 
 pub fn large(rounds: usize) {
-    println!("| Request | Scan and digest | Five layers | Ratio | Allocated |");
-    println!("|---|---|---|---|---|");
+    println!("| Request | One digest | With one scan | Five layers | Ratio | Allocated |");
+    println!("|---|---|---|---|---|---|");
     for (name, len) in [("100 KiB", 100 << 10), ("1 MiB", 1 << 20)] {
         let call = sample::chat(MODEL, len, false);
-        let body = call.body().clone();
-        let least = repeat(move || {
+        let [body, same] = [(); 2].map(|()| call.body().clone());
+        let digest = repeat(move || _ = black_box(blake3::hash(&same)));
+        let with_scan = repeat(move || {
             floor::scan(&body);
             black_box(blake3::hash(&body));
         });
-        let costs = in_turns(&mut [least, calls(ours(five(plain())), call, MISSES)], rounds, 20);
-        let (least, ours) = (costs[0].nanos / 1e3, costs[1].nanos / 1e3);
-        let (ratio, kib) = (ours / least, costs[1].bytes / 1024.0);
-        println!("| {name} | {least:.0} µs | {ours:.0} µs | {ratio:.2} | {kib:.0} KiB |");
+        let layers = calls(ours(five(plain())), call, MISSES);
+        let costs = in_turns(&mut [digest, with_scan, layers], rounds, 20);
+        let [digest, with_scan, layers] = [0, 1, 2].map(|at| costs[at].nanos / 1e3);
+        print!("| {name} | {digest:.0} µs | {with_scan:.0} µs | {layers:.0} µs |");
+        println!(" {:.2} | {:.0} KiB |", layers / digest, costs[2].bytes / 1024.0);
     }
 }
 
