@@ -6,8 +6,11 @@ use std::io;
 
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use http::header::{CONNECTION, EXPECT, HOST, TE};
-use http::{HeaderMap, HeaderValue, StatusCode, Version};
+use http::header::{
+    CONNECTION, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
+    UPGRADE,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use tokio::net::TcpListener;
 use tower::{Service, ServiceExt, service_fn};
 use tower_weir::Report;
@@ -18,15 +21,15 @@ use crate::server::{self, Bounds};
 use crate::upstream::Upstream;
 
 /// The headers that describe one connection, from RFC 9110, sections 7.6.1 and 11.7.
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
+static HOP_BY_HOP: [HeaderName; 8] = [
+    CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION,
+    HeaderName::from_static("proxy-connection"),
+    TE,
+    TRANSFER_ENCODING,
+    UPGRADE,
 ];
 
 /// Sends each call on to `upstream` through `client`. Once `shutdown` is ready it takes no new
@@ -66,7 +69,7 @@ where
                 }
             };
             if let Some(timing) = server_timing(&response, &log) {
-                response.headers_mut().append("server-timing", timing);
+                response.headers_mut().append(HeaderName::from_static("server-timing"), timing);
             }
             log.set_status(response.status());
             Ok(response)
@@ -113,7 +116,10 @@ fn server_timing(response: &Response, log: &CallLog) -> Option<HeaderValue> {
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let lists: Vec<_> = headers.get_all(CONNECTION).iter().cloned().collect();
     let named = lists.iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
-    for name in named.map(str::trim).chain(HOP_BY_HOP) {
+    for name in named {
+        headers.remove(name.trim());
+    }
+    for name in &HOP_BY_HOP {
         headers.remove(name);
     }
 }

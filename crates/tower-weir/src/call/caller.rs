@@ -36,7 +36,9 @@ impl Call {
     pub(crate) fn caller(&self) -> CallerId {
         let own_credential = headers::credential(&self.head).filter(|_| self.tenant.is_none());
         let scope = self.head.extensions.get::<Scope>();
-        CallerId(hash((self.tenant_id(), own_credential, self.credential(), scope)))
+        // The provider mostly sees the caller's own credential, which need not be hashed twice.
+        let other_credential = Some(self.credential()).filter(|&seen| seen != own_credential);
+        CallerId(hash((self.tenant_id(), own_credential, other_credential, scope)))
     }
 }
 

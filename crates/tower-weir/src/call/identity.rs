@@ -51,7 +51,8 @@ pub(super) fn digest(
             && settings.priority_header.as_ref() != Some(name)
             && !inspection.ignore_headers.iter().any(|ignored| ignored.0 == name)
     };
-    let mut headers: Vec<_> = head.headers.iter().filter(|(name, _)| counts(name)).collect();
+    let mut headers = Vec::with_capacity(head.headers.len());
+    headers.extend(head.headers.iter().filter(|(name, _)| counts(name)));
     headers.sort_by_key(|(name, _)| name.as_str());
     for (name, value) in headers {
         add(name.as_str().as_bytes());

@@ -21,9 +21,7 @@ use super::tenant::{self, BadName, Standing, Tenant, TenantId};
 use super::terms::Terms;
 use super::urgency::Urgency;
 use crate::body::{Body, BufferError};
-use crate::provider::{
-    Fault, Format, Mask, PricedAs, ScanOptions, Summary, has_model_in_form, headers,
-};
+use crate::provider::{Fault, Format, Mask, ScanOptions, Summary, has_model_in_form, headers};
 use crate::support::delay::Delays;
 use crate::support::store::{Identity, Reach};
 
@@ -359,9 +357,10 @@ impl Call {
             *length = body.len().into();
         }
         let is_same = head.uri == self.head.uri
-            && head.extensions.get::<PricedAs>() == self.head.extensions.get()
             && self.body().is_some_and(|own| std::ptr::eq(&**own, &*body));
-        let summary = if is_same { self.summary.clone() } else { OnceLock::new() };
+        let known = self.summary.get().filter(|_| is_same);
+        let summary = known.map(|it| it.with_price_of(head.extensions.get()));
+        let summary = summary.map_or_else(OnceLock::new, OnceLock::from);
         Self { summary, ..self.with_request(head, body.into()) }
     }
 

@@ -20,7 +20,11 @@ pub(crate) const CREDENTIALS: [&str; 4] =
 pub(crate) fn credential(head: &Parts) -> Option<&[u8]> {
     let of_dialects = table::dialects().filter_map(|dialect| dialect.own_key_header());
     let others = of_dialects.filter(|name| !CREDENTIALS.contains(name));
-    let in_header = CREDENTIALS.into_iter().chain(others).find_map(|name| head.headers.get(name));
+    // Nearly every call has this one, and a name given as text would be parsed each time.
+    let in_header = head
+        .headers
+        .get(AUTHORIZATION)
+        .or_else(|| CREDENTIALS.into_iter().chain(others).find_map(|name| head.headers.get(name)));
     let in_query = || {
         let mut pairs = head.uri.query()?.split('&');
         pairs.find_map(|pair| pair.strip_prefix(gemini::KEY_PARAMETER))

@@ -29,6 +29,8 @@ pub(super) fn is_published_by(path: &str, maker: &str) -> bool {
 
 /// The project that `path` names. Quotas are a project's.
 pub(super) fn project_in(path: &str) -> Option<&str> {
+    // Every call's path comes here, and `contains` rules it out far sooner than `split_once`.
+    let path = Some(path).filter(|path| path.contains(PROJECTS))?;
     let (project, rest) = path.split_once(PROJECTS)?.1.split_once(LOCATIONS)?;
     (!project.contains('/') && !rest.is_empty()).then_some(project)
 }

@@ -225,14 +225,17 @@ pub(crate) struct ByModel<T>(pub(crate) BTreeMap<String, T>);
 impl<T> ByModel<T> {
     /// The exact name wins, and then the longest pattern.
     pub(crate) fn get(&self, model: Option<&str>) -> Option<&T> {
-        self.0.get(self.name_for(model?)?)
+        self.entry_for(model?).map(|(_, value)| value)
     }
 
     /// The name or the pattern whose value [`Self::get`] gives.
     pub(crate) fn name_for(&self, model: &str) -> Option<&str> {
-        let exact = self.0.get_key_value(model).map(|(name, _)| name);
-        let patterns = self.0.keys().filter(|name| names(name, model));
-        exact.or_else(|| patterns.max_by_key(|name| name.len())).map(String::as_str)
+        self.entry_for(model).map(|(name, _)| name.as_str())
+    }
+
+    fn entry_for(&self, model: &str) -> Option<(&String, &T)> {
+        let patterns = || self.0.iter().filter(|(name, _)| names(name, model));
+        self.0.get_key_value(model).or_else(|| patterns().max_by_key(|(name, _)| name.len()))
     }
 }
 

@@ -79,6 +79,9 @@ struct Link<M, E> {
 
 impl<M: Middleware, E: InnerError> Handler<E> for Link<M, E> {
     fn call<'a>(&'a self, call: &'a mut Call) -> BoxFuture<'a, Result<Reply, E>> {
+        if self.layer.skips(call) {
+            return self.next.call(call);
+        }
         Box::pin(self.layer.call(call, &self.next))
     }
 }

@@ -36,6 +36,11 @@ pub(crate) trait Middleware: Clone + Send + Sync + 'static {
         next: &Next<E>,
     ) -> impl Future<Output = Result<Reply, E>> + Send;
 
+    /// True if the layer has nothing to do with this call, which then needs no future of it.
+    fn skips(&self, _: &Call) -> bool {
+        false
+    }
+
     /// Adds what the rest of the chain must know of this layer.
     fn configure(&self, _: &mut ChainSettings) {}
 

@@ -45,11 +45,17 @@ pub(crate) struct Reply {
     flow: Flow,
 }
 
+/// Both kinds are boxed, since a reply is moved several times in each layer.
 enum Flow {
     /// The body is in memory, and the call is over.
-    Whole { body: Bytes, ending: Ending },
+    Whole(Box<Whole>),
     /// The body is still coming.
     Watched(Box<Watch>),
+}
+
+struct Whole {
+    body: Bytes,
+    ending: Ending,
 }
 
 impl Reply {
@@ -77,7 +83,7 @@ impl Reply {
 
     /// A reply whose body is in memory, and has been read already.
     pub(crate) fn whole(head: Parts, body: Bytes, ending: Ending) -> Self {
-        Self { head, flow: Flow::Whole { body, ending } }
+        Self { head, flow: Flow::Whole(Box::new(Whole { body, ending })) }
     }
 
     /// The reply with which one of our layers refuses a call.
@@ -95,7 +101,7 @@ impl Reply {
     /// The judgement so far. A response that is still coming may yet fail.
     pub(crate) fn judgement(&self) -> Judgement {
         match &self.flow {
-            Flow::Whole { ending, .. } => ending.judgement(),
+            Flow::Whole(whole) => whole.ending.judgement(),
             Flow::Watched(watch) => {
                 watch.ending.as_ref().map_or_else(|| watch.reader.judgement(), Ending::judgement)
             }
@@ -109,7 +115,7 @@ impl Reply {
     /// The body and the ending, if the call is over and the body is in memory.
     pub(crate) fn as_whole(&self) -> Option<(&Bytes, &Ending)> {
         match &self.flow {
-            Flow::Whole { body, ending } => Some((body, ending)),
+            Flow::Whole(whole) => Some((&whole.body, &whole.ending)),
             Flow::Watched(_) => None,
         }
     }
@@ -117,7 +123,7 @@ impl Reply {
     /// True if a stream has carried content, which has been paid for.
     pub(crate) fn has_content(&self) -> bool {
         match &self.flow {
-            Flow::Whole { ending, .. } => ending.has_content,
+            Flow::Whole(whole) => whole.ending.has_content,
             Flow::Watched(watch) => watch.reader.has_content(),
         }
     }
@@ -158,7 +164,7 @@ impl Reply {
         }
 
         match &mut self.flow {
-            Flow::Whole { ending, .. } => end(ending),
+            Flow::Whole(whole) => end(&whole.ending),
             Flow::Watched(watch) => watch.observe(Box::new(Once(Some(end)))),
         }
     }
@@ -166,9 +172,9 @@ impl Reply {
     /// Shows `observer` all of the body, also what has been read ahead, and then its end.
     pub(crate) fn observe(&mut self, mut observer: impl Observer + 'static) {
         match &mut self.flow {
-            Flow::Whole { body, ending } => {
-                observer.data(body);
-                observer.end(ending);
+            Flow::Whole(whole) => {
+                observer.data(&whole.body);
+                observer.end(&whole.ending);
                 observer.close();
             }
             Flow::Watched(watch) => watch.observe(Box::new(observer)),
@@ -184,8 +190,9 @@ impl Reply {
         self.head.headers.remove(CONTENT_LENGTH);
         let mut filter = UsageEventFilter::default();
         match &mut self.flow {
-            Flow::Whole { body, .. } => {
-                *body = [filter.push(std::mem::take(body)), filter.flush()].concat().into();
+            Flow::Whole(whole) => {
+                whole.body =
+                    [filter.push(std::mem::take(&mut whole.body)), filter.flush()].concat().into();
             }
             Flow::Watched(watch) => watch.filter = Some(filter),
         }
@@ -198,7 +205,7 @@ impl Reply {
     pub(crate) fn take_usage_from_below(&mut self) {
         let Some(usage) = self.head.extensions.get::<AskedUsage>() else { return };
         match &mut self.flow {
-            Flow::Whole { ending, .. } => usage.correct(ending),
+            Flow::Whole(whole) => usage.correct(&mut whole.ending),
             Flow::Watched(watch) => watch.usage_from_below = Some(usage.clone()),
         }
     }
@@ -221,7 +228,7 @@ impl Reply {
     /// Makes a failure the call's own, if it comes while `upload` is broken or stalled.
     pub(super) fn depend_on(&mut self, upload: Arc<Upload>) {
         match &mut self.flow {
-            Flow::Whole { ending, .. } => blame_upload(ending, &upload),
+            Flow::Whole(whole) => blame_upload(&mut whole.ending, &upload),
             Flow::Watched(watch) => watch.upload = Some(upload),
         }
     }
@@ -259,13 +266,14 @@ impl Reply {
         let reading = poll_fn(|cx| watch.poll_ahead(cx, &wants_more));
         _ = tokio::time::timeout(patience, reading).await;
         if let (true, Some(ending)) = (watch.is_all_ahead(), watch.ending.clone()) {
-            self.flow = Flow::Whole { body: std::mem::take(&mut watch.ahead).into_bytes(), ending };
+            let body = std::mem::take(&mut watch.ahead).into_bytes();
+            self.flow = Flow::Whole(Box::new(Whole { body, ending }));
         }
     }
 
     pub(crate) fn into_response(self) -> Response<Body> {
         let body = match self.flow {
-            Flow::Whole { body, .. } => body.into(),
+            Flow::Whole(whole) => whole.body.into(),
             Flow::Watched(watch) => match watch.deadline {
                 Some(deadline) => Body::stream(ExpiringBody::new(watch, deadline)),
                 None => Body::stream(*watch),

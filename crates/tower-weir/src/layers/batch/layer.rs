@@ -128,6 +128,10 @@ impl Middleware for BatchLayer {
             _ => next.call(call).await,
         }
     }
+
+    fn skips(&self, call: &Call) -> bool {
+        call.summary().format.generates()
+    }
 }
 
 impl Shared {

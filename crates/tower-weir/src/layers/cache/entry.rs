@@ -32,7 +32,7 @@ pub(super) fn encode_head(target: Option<&ChosenTarget>, all: &HeaderMap) -> Vec
 /// The usage, the model, the head and the body. The status is always 200.
 pub(super) fn encode(ending: &Ending, head: &[u8], body: &[u8]) -> Bytes {
     let model = ending.model.as_deref().unwrap_or_default();
-    let mut bill = Vec::new();
+    let mut bill = Vec::with_capacity(usage::SHORTEST);
     usage::encode(&mut bill, ending);
     // The cache counts an entry's memory by its length, so it must have no room to spare.
     let mut entry = Vec::with_capacity(bill.len() + 4 + model.len() + head.len() + body.len());

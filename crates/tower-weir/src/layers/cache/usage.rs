@@ -19,6 +19,9 @@ const ESTIMATED: u8 = 2;
 /// In version 2, this is added to the first byte.
 const HAS_MORE: u8 = 0x80;
 
+/// The length of the first byte and the four counts.
+pub(super) const SHORTEST: usize = 1 + 4 * 8;
+
 /// What was stored of an answer's bill.
 pub(super) struct StoredBill {
     pub(super) usage: Option<Usage>,

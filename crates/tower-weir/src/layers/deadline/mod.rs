@@ -82,6 +82,10 @@ impl Middleware for DeadlineLayer {
         Ok(Reply::refuse(Refusal::deadline(), call.is_grpc()))
     }
 
+    fn skips(&self, call: &Call) -> bool {
+        self.total.is_none() && call.urgency.deadline().is_none()
+    }
+
     fn configure(&self, settings: &mut ChainSettings) {
         settings.total = settings.total.into_iter().chain(self.total.map(Span::get)).min();
     }

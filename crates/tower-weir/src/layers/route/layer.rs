@@ -213,6 +213,10 @@ impl Middleware for RouteLayer {
         next.call(call).await
     }
 
+    fn skips(&self, call: &Call) -> bool {
+        self.routes.route_for(call.summary()).is_none()
+    }
+
     fn configure(&self, settings: &mut ChainSettings) {
         settings.routes.push(self.routes.clone());
     }

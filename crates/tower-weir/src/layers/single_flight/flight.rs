@@ -23,7 +23,7 @@ use crate::provider::{Ending, Verdict};
 use crate::support::store::Identity;
 
 /// The flights that are under way. Each removes itself when it is dropped.
-pub(super) type Table = DashMap<Identity, Weak<Flight>>;
+pub(super) type Table = DashMap<Identity, Weak<Flight>, foldhash::fast::RandomState>;
 
 pub(super) type Attempt = BoxFuture<'static, Result<Reply, SharedError>>;
 

@@ -7,7 +7,7 @@
 use crate::provider::details::Details;
 use crate::provider::usage::Usage;
 
-/// Defines [`Counts`] from one list of its fields, so that `or` cannot miss any.
+/// Defines [`Counts`] from one list of its fields, so that its methods cannot miss any.
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// The counts of one call. Each is absent unless the provider reported it.
@@ -17,14 +17,14 @@ macro_rules! counts {
         }
 
         impl Counts {
-            /// These counts, with those of `other` in place of the ones that are absent.
-            ///
-            /// Counts are running totals, so `newer.or(older)` brings them up to date.
-            pub(crate) fn or(self, other: Self) -> Self {
-                Self { $($name: self.$name.or(other.$name),)* }
+            /// Replaces the counts that `newer` has, since counts are running totals.
+            pub(crate) fn update(&mut self, newer: &Self) {
+                $(if newer.$name.is_some() {
+                    self.$name = newer.$name;
+                })*
             }
 
-            /// The same in place, which spares moving all the counts when `other` has few.
+            /// Takes the counts of `other` in place of the ones that are absent.
             pub(crate) fn fill_in(&mut self, other: &Self) {
                 $(if other.$name.is_some() && self.$name.is_none() {
                     self.$name = other.$name;

@@ -1,22 +1,25 @@
 //! One event of a stream or one plain body, and what can be found in it.
 //!
-//! An [`Event`] is parsed once. Only the keys that some vocabulary has declared are kept, and their
+//! An [`Event`] is parsed once. The keys that some vocabulary has declared are kept, and their
 //! values stay unparsed until they are asked for. Of a very long event only the two ends are in
 //! memory, so each [`EventKey`] also says at which end to search for it.
 
-use std::fmt;
+use std::borrow::Cow;
 
 use arrayvec::ArrayVec;
 use memchr::memmem;
-use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 
 use super::counts::Counts;
-use crate::provider::json::{Field, Key};
+use crate::provider::json::{Cursor, Field, Malformed};
 use crate::provider::usage::Usage;
 
 /// How far into a clipped event a key counts as being near the start. The ids and names that come
 /// before the content fit in this, and further in the same keys may belong to the content.
 const NEAR_START: usize = 512;
+
+/// This many keys of an event are kept whether or not they are declared, which is quicker than
+/// finding out. Most events have no more.
+const UNCHECKED_KEYS: usize = 12;
 
 /// A key at the top level of an event.
 #[derive(Clone, Copy)]
@@ -60,11 +63,11 @@ impl EventKey {
 pub(crate) struct Event<'a> {
     bytes: &'a [u8],
     is_clipped: bool,
-    entries: ArrayVec<Entry<'a>, { Event::MAX_KEYS }>,
+    entries: ArrayVec<Entry<'a>, { UNCHECKED_KEYS + Event::MAX_KEYS }>,
 }
 
 struct Entry<'a> {
-    name: &'static str,
+    name: &'a str,
     value: Field<'a>,
 }
 
@@ -74,28 +77,40 @@ impl<'a> Event<'a> {
     pub(crate) const MAX_KEYS: usize = 32;
 
     /// Parses `bytes`, which hold one object and nothing else.
-    pub(crate) fn parse(bytes: &'a [u8], keys: impl Keys) -> serde_json::Result<Self> {
-        let mut event = Self::empty(bytes);
-        let collect = Collect { event: &mut event, keys };
-        // One check of all the bytes costs less than one of each key and field.
-        if let Ok(text) = str::from_utf8(bytes) {
-            let mut json = serde_json::Deserializer::from_str(text);
-            json.deserialize_map(collect)?;
-            json.end()?;
-        } else {
-            let mut json = serde_json::Deserializer::from_slice(bytes);
-            json.deserialize_map(collect)?;
-            json.end()?;
-        }
-        Ok(event)
+    pub(crate) fn parse(bytes: &'a [u8], keys: impl Keys) -> Result<Self, Malformed> {
+        let (mut event, mut cursor) = (Self::empty(bytes), Cursor::new(bytes));
+        event.collect(&mut cursor, keys)?;
+        cursor.end().map(|()| event)
     }
 
     /// Parses the object that `bytes` start with, whatever follows it.
-    pub(crate) fn parse_start(bytes: &'a [u8], keys: impl Keys) -> serde_json::Result<Self> {
+    pub(crate) fn parse_start(bytes: &'a [u8], keys: impl Keys) -> Result<Self, Malformed> {
         let mut event = Self::empty(bytes);
-        let mut json = serde_json::Deserializer::from_slice(bytes);
-        json.deserialize_map(Collect { event: &mut event, keys })?;
-        Ok(event)
+        event.collect(&mut Cursor::new(bytes), keys).map(|()| event)
+    }
+
+    fn collect(&mut self, cursor: &mut Cursor<'a>, keys: impl Keys) -> Result<(), Malformed> {
+        cursor.fields(|cursor, name| {
+            let declared = || keys.clone().map(|key| key.name).find(|&known| known == name);
+            let is_repeated = self.entry(&name).is_some();
+            // Clients differ on which of two values counts, so we trust neither.
+            if is_repeated && declared().is_some() {
+                return Err(Malformed::Invalid);
+            }
+            let kept = match name {
+                Cow::Borrowed(name) if self.entries.len() < UNCHECKED_KEYS => Some(name),
+                _ => declared(),
+            };
+            let value = cursor.skip()?.map(Field::of);
+            // A value that is not Unicode spoils the event only if it might be read.
+            match (kept, value) {
+                // There is room for every key that is declared.
+                (Some(name), Some(value)) => _ = self.entries.try_push(Entry { name, value }),
+                (_, None) if declared().is_some() => return Err(Malformed::Invalid),
+                _ => {}
+            }
+            Ok(())
+        })
     }
 
     /// An event whose middle is missing. Its keys are searched for when they are asked for.
@@ -129,8 +144,8 @@ impl<'a> Event<'a> {
     }
 
     /// True if the event has some key that a vocabulary declares.
-    pub(crate) fn is_familiar(&self) -> bool {
-        !self.entries.is_empty()
+    pub(crate) fn is_familiar(&self, mut keys: impl Keys) -> bool {
+        keys.any(|key| self.entry(key.name).is_some())
     }
 
     /// True if the middle of the event is missing, so that a search may not find all that it had.
@@ -180,37 +195,6 @@ impl<'a> Event<'a> {
 pub(crate) trait Keys: Iterator<Item = &'static EventKey> + Clone {}
 
 impl<T: Iterator<Item = &'static EventKey> + Clone> Keys for T {}
-
-/// Fills an event with the values of the declared keys.
-struct Collect<'e, 'a, K> {
-    event: &'e mut Event<'a>,
-    keys: K,
-}
-
-impl<'a, K: Keys> Visitor<'a> for Collect<'_, 'a, K> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an event")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(Key(name)) = map.next_key()? {
-            let Some(key) = self.keys.clone().find(|key| key.name == name) else {
-                map.next_value::<IgnoredAny>()?;
-                continue;
-            };
-            // Clients differ on which of two values counts, so we trust neither.
-            if self.event.entry(key.name).is_some() {
-                return Err(A::Error::duplicate_field(key.name));
-            }
-            let value = map.next_value()?;
-            // There is room for every key that is declared.
-            _ = self.event.entries.try_push(Entry { name: key.name, value });
-        }
-        Ok(())
-    }
-}
 
 /// What the vocabularies and the dialect have found in one event or nested object.
 #[derive(Default)]

@@ -28,7 +28,7 @@ pub(crate) struct Vocabulary {
     /// True for a model that searches with no tool in the request.
     pub(crate) is_search_model: fn(&str) -> bool,
 
-    /// The keys that are kept when an event is parsed. [`Event::get`] finds no others.
+    /// The keys that are kept when an event is parsed. [`Event::get`] may find no others.
     pub(crate) event_keys: &'static [EventKey],
     /// The keys that hold an object with fields like an event's. They are event keys too.
     pub(crate) nested_keys: &'static [EventKey],

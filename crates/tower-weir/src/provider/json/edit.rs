@@ -3,12 +3,8 @@
 //! Each value is given as a slice of the original text. All that stands around it can then be
 //! copied byte for byte, which parsing and writing the JSON again would not do.
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-
-use super::field::{Field, without_bom};
+use super::cursor::{Cursor, Malformed};
+use super::field::without_bom;
 use super::repair::repaired;
 
 /// Shows `visit` each field's name and JSON text. `None` if `json` is no object, or if `visit`
@@ -41,17 +37,23 @@ pub(crate) fn each_field<'a>(
 
 fn each_field_strictly<'a>(
     json: &'a [u8],
-    visit: impl FnMut(&str, &'a str) -> Option<()>,
-) -> serde_json::Result<Option<()>> {
-    let mut json = serde_json::Deserializer::from_slice(without_bom(json));
+    mut visit: impl FnMut(&str, &'a str) -> Option<()>,
+) -> Result<Option<()>, Malformed> {
+    let mut cursor = Cursor::new(without_bom(json));
     let mut is_stopped = false;
-    let result = json.deserialize_map(Each { visit, is_stopped: &mut is_stopped });
-    if is_stopped { Ok(None) } else { result.and_then(|()| json.end()).map(Some) }
+    let result = cursor.fields(|cursor, name| {
+        is_stopped = visit(&name, cursor.value()?).is_none();
+        // Only an error ends the walk.
+        if is_stopped { Err(Malformed::Cut) } else { Ok(()) }
+    });
+    if is_stopped { Ok(None) } else { result.and_then(|()| cursor.end()).map(Some) }
 }
 
 /// The JSON text of each item in a list.
 pub(crate) fn items(list: &str) -> Option<impl Iterator<Item = &str>> {
-    Some(serde_json::from_str::<Vec<&RawValue>>(list).ok()?.into_iter().map(RawValue::get))
+    let (mut cursor, mut items) = (Cursor::of_text(list), Vec::new());
+    cursor.items(|cursor| cursor.value().map(|item| items.push(item))).ok()?;
+    cursor.end().ok().map(|()| items.into_iter())
 }
 
 /// What stands on each side of a value.
@@ -83,28 +85,4 @@ pub(crate) fn put_list<T>(
 /// `text` as a JSON string.
 pub(crate) fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
-}
-
-struct Each<'s, F> {
-    visit: F,
-    /// `visit` has said to stop, so the error about the unread rest means nothing.
-    is_stopped: &'s mut bool,
-}
-
-impl<'a, F: FnMut(&str, &'a str) -> Option<()>> Visitor<'a> for Each<'_, F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = map.next_entry::<Field<'_>, &RawValue>()? {
-            if name.text().and_then(|name| (self.visit)(&name, value.get())).is_none() {
-                *self.is_stopped = true;
-                break;
-            }
-        }
-        Ok(())
-    }
 }

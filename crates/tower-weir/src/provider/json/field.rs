@@ -4,25 +4,30 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
+use super::cursor::{Cursor, Malformed, unquoted};
 use crate::provider::usage::MAX_COUNT;
 
 /// The most bytes that are kept of a name from outside. A host's name has at most 253, and the
 /// names of models are shorter.
 const MAX_NAME_LEN: usize = 256;
 
-/// The key of a field, which is borrowed unless it has escapes.
-#[derive(Deserialize)]
-pub(crate) struct Key<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
-
 /// A field that is skipped over until someone asks what it holds. `null` is absent.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Field<'a>(#[serde(borrow)] Option<&'a RawValue>);
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Field<'a>(&'a str);
 
 impl<'a> Field<'a> {
+    /// Steps over the next value of `cursor`.
+    #[inline]
+    pub(crate) fn next_of(cursor: &mut Cursor<'a>) -> Result<Self, Malformed> {
+        cursor.value().map(Self::of)
+    }
+
+    /// A value that a cursor has stepped over.
+    #[inline]
+    pub(crate) fn of(json: &'a str) -> Self {
+        Self(if json == "null" { "" } else { json })
+    }
+
     /// The value that follows `"key":` at `rest`, which starts just after the key.
     pub(crate) fn after_key(rest: &'a [u8]) -> Self {
         Self::at_start_of(rest.trim_ascii_start().strip_prefix(b":").unwrap_or_default())
@@ -30,11 +35,11 @@ impl<'a> Field<'a> {
 
     /// The value that `json` starts with, whatever follows it.
     pub(crate) fn at_start_of(json: &'a [u8]) -> Self {
-        Self::deserialize(&mut serde_json::Deserializer::from_slice(json)).unwrap_or_default()
+        Self::next_of(&mut Cursor::at_start_of(json)).unwrap_or_default()
     }
 
     pub(crate) fn is_set(self) -> bool {
-        self.0.is_some()
+        !self.0.is_empty()
     }
 
     pub(crate) fn is_object(self) -> bool {
@@ -43,21 +48,20 @@ impl<'a> Field<'a> {
 
     /// This value, or `other` if this is absent.
     pub(crate) fn or(self, other: Self) -> Self {
-        Self(self.0.or(other.0))
+        if self.is_set() { self } else { other }
     }
 
     /// The JSON text of the value.
     pub(crate) fn raw(self) -> &'a str {
-        self.0.map_or("", RawValue::get)
+        self.0
     }
 
     /// The items of an array, one at a time, so that a long one takes no memory.
     pub(crate) fn items(self) -> impl Iterator<Item = Self> {
-        let mut rest = self.raw().strip_prefix('[').unwrap_or_default();
+        let mut rest = Cursor::of_text(self.0.strip_prefix('[').unwrap_or_default());
         std::iter::from_fn(move || {
-            let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-            let item = values.next()?.ok()?;
-            rest = rest[values.byte_offset()..].trim_start().strip_prefix(',').unwrap_or_default();
+            let item = (rest.peek().ok()? != b']').then(|| Self::next_of(&mut rest).ok())??;
+            rest.take(b',');
             Some(item)
         })
     }
@@ -73,11 +77,7 @@ impl<'a> Field<'a> {
 
     /// The text of a string. It is copied only if it has escapes.
     pub(crate) fn text(self) -> Option<Cow<'a, str>> {
-        match self.unescaped_text() {
-            Some(text) => Some(Cow::Borrowed(text)),
-            None if self.raw().starts_with('"') => serde_json::from_str(self.raw()).ok(),
-            None => None,
-        }
+        unquoted(self.0)
     }
 
     /// The text of a string that has no escapes, as the names and words of an API have none.
@@ -93,32 +93,19 @@ impl<'a> Field<'a> {
 
     /// A number, written bare or as a string.
     pub(crate) fn number(self) -> Option<f64> {
-        self.0?.get().trim_matches('"').parse().ok()
+        self.0.trim_matches('"').parse().ok()
     }
 
     /// A number that makes sense as a count of tokens.
     #[inline]
     pub(crate) fn count(self) -> Option<u64> {
-        self.0.and_then(|_| self.parse_count())
+        if self.is_set() { self.parse_count() } else { None }
     }
 
     fn parse_count(self) -> Option<u64> {
         let unusual = || Some(self.number().filter(|&count| count >= 0.0)?.ceil() as u64);
         self.raw().parse().ok().or_else(unusual).filter(|&count| count <= MAX_COUNT)
     }
-}
-
-/// What follows `key` and its closing quote in `json`, if `key` is borrowed from there.
-fn after_borrowed_key<'a>(json: &'a str, key: &str) -> Option<&'a str> {
-    let end = key.as_bytes().as_ptr_range().end.addr().checked_sub(json.as_ptr().addr())?;
-    json.get(end..)?.strip_prefix('"')
-}
-
-/// True if `key` is borrowed from `json`, and a string follows it there. Serde cannot look ahead.
-pub(crate) fn is_key_of_string(json: &str, key: &str) -> bool {
-    let rest = after_borrowed_key(json, key);
-    let value = rest.and_then(|rest| rest.trim_ascii_start().strip_prefix(':'));
-    value.is_some_and(|value| value.trim_ascii_start().starts_with('"'))
 }
 
 /// `bytes` without the byte order mark that some programs put before UTF-8.

@@ -5,13 +5,12 @@
 //! each value stands, so a value that nobody asks for, such as a tool's schema, is just skipped.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use arrayvec::ArrayVec;
-use serde::de::{Deserializer, MapAccess, Visitor};
 
+use super::cursor::Cursor;
 use super::edit::each_field;
-use super::field::{Field, Key};
+use super::field::Field;
 
 /// The fields that are remembered. Real usage objects, tools and errors have up to about a dozen.
 /// An object with more is still read correctly, by another pass for each name.
@@ -42,9 +41,10 @@ impl<'a> Object<'a> {
     }
 
     fn index(&mut self) {
-        let mut json = serde_json::Deserializer::from_str(self.source.raw());
+        let read = Cursor::of_text(self.source.raw())
+            .fields(|cursor, name| Field::next_of(cursor).map(|value| self.remember(name, value)));
         // A field holds valid JSON, so this fails only for a name that is not Unicode.
-        self.is_partial |= json.deserialize_map(Index(self)).is_err();
+        self.is_partial |= read.is_err();
     }
 
     /// The value of the field `name`. If there are several, the last counts.
@@ -81,29 +81,11 @@ impl<'a> Object<'a> {
         Field::at_start_of(found.as_bytes())
     }
 
-    fn remember(&mut self, name: Key<'a>, value: Field<'a>) {
-        self.is_partial |= match name.0 {
+    fn remember(&mut self, name: Cow<'a, str>, value: Field<'a>) {
+        self.is_partial |= match name {
             Cow::Borrowed(name) => self.entries.try_push(Entry { name, value }).is_err(),
             Cow::Owned(_) => true,
         };
-    }
-}
-
-/// Fills an object's entries.
-struct Index<'o, 'a>(&'o mut Object<'a>);
-
-impl<'a> Visitor<'a> for Index<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = map.next_entry()? {
-            self.0.remember(name, value);
-        }
-        Ok(())
     }
 }
 

@@ -3,13 +3,9 @@
 //! Every string in a prompt is weighed as text, however deep it stands, unless a vocabulary gives
 //! its key another meaning. So a part that we have never seen still counts for about its size.
 
-use std::fmt;
-
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-
 use super::prefixes::PrefixScan;
 use crate::provider::interface::{PartKey, Prompt, Vocabularies};
-use crate::provider::json::{Field, Key, is_key_of_string};
+use crate::provider::json::{Cursor, Field, Malformed};
 use crate::provider::text;
 
 /// Counts the tokens in a text.
@@ -30,8 +26,6 @@ const MAX_DATA_URL_HEADER_LEN: usize = 256;
 
 /// What stays the same throughout the scan of one request.
 pub(super) struct Context<'a> {
-    /// The whole body, in which strings are weighed where they stand.
-    pub(super) json: &'a str,
     pub(super) tokenizer: Option<&'a Tokenizer>,
     pub(super) vocabularies: Vocabularies,
 }
@@ -72,19 +66,89 @@ impl<'a> Weigher<'a> {
         vocabularies.find_map(|vocabulary| (vocabulary.part_key)(key)).unwrap_or(PartKey::Content)
     }
 
-    /// Weighs the value of `key`. A string is weighed where it stands, since serde would copy all
-    /// of one that has a line break.
-    pub(super) fn value_of<'de, A>(mut self, key: &str, map: &mut A) -> Result<(), A::Error>
-    where
-        A: MapAccess<'de>,
-    {
-        let needs_text = self.context.tokenizer.is_some() || self.under == PartKey::Data;
-        if needs_text || !is_key_of_string(self.context.json, key) {
-            return map.next_value_seed(self);
+    /// Weighs the next value of `cursor`.
+    pub(super) fn weigh(mut self, cursor: &mut Cursor<'_>) -> Result<(), Malformed> {
+        match cursor.peek()? {
+            b'{' => self.object(cursor),
+            b'[' => self.list(cursor),
+            b'"' => self.quoted(Field::next_of(cursor)?),
+            _ => {
+                // A bare number or flag, such as a token's id.
+                self.prompt.text += text::weight_of_tokens(Field::next_of(cursor)?.is_set().into());
+                Ok(())
+            }
         }
-        let quoted = map.next_value::<Field<'_>>()?.raw();
-        let escaped = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default();
-        self.string(escaped, || text::weight_of_escaped(escaped.as_bytes()));
+    }
+
+    fn object(&mut self, cursor: &mut Cursor<'_>) -> Result<(), Malformed> {
+        let mut has_id = false;
+        let mut is_sealed = false;
+        let mut size_without_content = self.size();
+        cursor.fields(|cursor, key| {
+            match self.meaning_of(&key) {
+                PartKey::Role => {
+                    self.prefixes.iter_mut().for_each(|prefixes| prefixes.note_role());
+                    self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS);
+                    cursor.value()?;
+                }
+                PartKey::Type => self.part_type(Field::next_of(cursor)?),
+                PartKey::Id => has_id |= Field::next_of(cursor)?.has_substance(),
+                PartKey::Remark => {
+                    let before = self.size();
+                    self.nested(PartKey::Content).weigh(cursor)?;
+                    size_without_content += self.size() - before;
+                }
+                PartKey::ToolData => {
+                    let had_reference = self.prompt.has_reference;
+                    self.nested(PartKey::Content).weigh(cursor)?;
+                    self.prompt.has_reference = had_reference;
+                }
+                meaning @ (PartKey::Media | PartKey::StoredMedia | PartKey::MediaOrStored) => {
+                    self.media(meaning, Field::next_of(cursor)?);
+                }
+                PartKey::Url if self.under == PartKey::Source => {
+                    self.add_media(Field::next_of(cursor)?.raw(), 1);
+                }
+                PartKey::Sealed => is_sealed |= Field::next_of(cursor)?.has_substance(),
+                PartKey::CacheMark => self.prompt.note_cache_mark(Field::next_of(cursor)?),
+                PartKey::Ignored => _ = cursor.value()?,
+                meaning @ (PartKey::Content
+                | PartKey::Item
+                | PartKey::Data
+                | PartKey::Source
+                | PartKey::Url) => self.nested(meaning).weigh(cursor)?,
+            }
+            Ok(())
+        })?;
+        self.prompt.has_sealed_part |= is_sealed;
+        let has_content = is_sealed || self.size() > size_without_content;
+        self.prompt.has_reference |= self.under == PartKey::Item && has_id && !has_content;
+        Ok(())
+    }
+
+    fn list(&mut self, cursor: &mut Cursor<'_>) -> Result<(), Malformed> {
+        let meaning = if self.is_outermost { PartKey::Item } else { PartKey::Content };
+        cursor.items(|cursor| {
+            self.nested(meaning).weigh(cursor)?;
+            self.prefixes.iter_mut().for_each(|prefixes| prefixes.end_item(self.is_outermost));
+            Ok(())
+        })
+    }
+
+    /// A string is weighed where it stands if it can be, since its text would be a copy of all of one
+    /// that has a line break.
+    fn quoted(&mut self, string: Field<'_>) -> Result<(), Malformed> {
+        let tokenizer = self.context.tokenizer;
+        if tokenizer.is_none() && self.under != PartKey::Data {
+            let escaped = &string.raw()[1..string.raw().len() - 1];
+            self.string(escaped, || text::weight_of_escaped(escaped.as_bytes()));
+            return Ok(());
+        }
+        let string = string.text().ok_or(Malformed::Invalid)?;
+        self.string(&string, || match tokenizer {
+            Some(count) => text::weight_of_tokens(count(&string)),
+            None => text::weight(string.as_bytes()),
+        });
         Ok(())
     }
 
@@ -121,12 +185,6 @@ impl<'a> Weigher<'a> {
                 vocabularies.any(|vocabulary| vocabulary.reference_types.contains(&kind));
         }
     }
-
-    /// A bare number or flag, such as a token's id.
-    fn scalar<E>(self) -> Result<(), E> {
-        self.prompt.text += text::weight_of_tokens(1);
-        Ok(())
-    }
 }
 
 /// Judges by the start, which no text is like.
@@ -140,108 +198,4 @@ fn is_data_url(string: &str) -> bool {
     header.is_some_and(|(header, _)| {
         header.len() < MAX_DATA_URL_HEADER_LEN && header.ends_with(";base64")
     })
-}
-
-impl<'de> DeserializeSeed<'de> for Weigher<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
-        value.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Weigher<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a prompt")
-    }
-
-    fn visit_str<E>(mut self, string: &str) -> Result<(), E> {
-        let tokenizer = self.context.tokenizer;
-        self.string(string, || match tokenizer {
-            Some(count) => text::weight_of_tokens(count(string)),
-            None => text::weight(string.as_bytes()),
-        });
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
-        let mut has_id = false;
-        let mut is_sealed = false;
-        let mut size_without_content = self.size();
-        while let Some(Key(key)) = map.next_key()? {
-            match self.meaning_of(&key) {
-                PartKey::Role => {
-                    self.prefixes.iter_mut().for_each(|prefixes| prefixes.note_role());
-                    self.prompt.text += text::weight_of_tokens(MESSAGE_TOKENS);
-                    map.next_value::<IgnoredAny>()?;
-                }
-                PartKey::Type => self.part_type(map.next_value()?),
-                PartKey::Id => has_id |= map.next_value::<Field<'_>>()?.has_substance(),
-                PartKey::Remark => {
-                    let before = self.size();
-                    self.nested(PartKey::Content).value_of(&key, &mut map)?;
-                    size_without_content += self.size() - before;
-                }
-                PartKey::ToolData => {
-                    let had_reference = self.prompt.has_reference;
-                    self.nested(PartKey::Content).value_of(&key, &mut map)?;
-                    self.prompt.has_reference = had_reference;
-                }
-                meaning @ (PartKey::Media | PartKey::StoredMedia | PartKey::MediaOrStored) => {
-                    self.media(meaning, map.next_value()?);
-                }
-                PartKey::Url if self.under == PartKey::Source => {
-                    self.add_media(map.next_value::<Field<'_>>()?.raw(), 1);
-                }
-                PartKey::Sealed => {
-                    is_sealed |= map.next_value::<Field<'_>>()?.has_substance();
-                }
-                PartKey::CacheMark => self.prompt.note_cache_mark(map.next_value()?),
-                PartKey::Ignored => {
-                    map.next_value::<IgnoredAny>()?;
-                }
-                meaning @ (PartKey::Content
-                | PartKey::Item
-                | PartKey::Data
-                | PartKey::Source
-                | PartKey::Url) => {
-                    self.nested(meaning).value_of(&key, &mut map)?;
-                }
-            }
-        }
-        self.prompt.has_sealed_part |= is_sealed;
-        let has_content = is_sealed || self.size() > size_without_content;
-        self.prompt.has_reference |= self.under == PartKey::Item && has_id && !has_content;
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        let meaning = if self.is_outermost { PartKey::Item } else { PartKey::Content };
-        while items.next_element_seed(self.nested(meaning))?.is_some() {
-            self.prefixes.iter_mut().for_each(|prefixes| prefixes.end_item(self.is_outermost));
-        }
-        Ok(())
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
-        self.scalar()
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
-        self.scalar()
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
-        self.scalar()
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
-        self.scalar()
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
-    }
 }

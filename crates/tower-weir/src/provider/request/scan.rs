@@ -3,16 +3,12 @@
 //! The prompt is weighed as it passes. Every other value is skipped over, and is parsed only if its
 //! key means something to one of the call's vocabularies.
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-
 use super::prefixes::PrefixScan;
 use super::prompt::{Context, Tokenizer, Weigher};
 use super::tools::note_tools;
 use crate::provider::dialect::Format;
 use crate::provider::interface::{Dialect, RequestFields, RequestKey, ToolKind};
-use crate::provider::json::{Field, Key, Object, without_bom};
+use crate::provider::json::{Cursor, Field, Malformed, Object, without_bom};
 use crate::provider::text;
 
 /// What a scan is to do beside the usual.
@@ -31,12 +27,10 @@ pub(super) fn scan<'a>(
     tokenizer: Option<&Tokenizer>,
     prefixes: Option<&mut PrefixScan>,
 ) -> Option<RequestFields<'a>> {
-    let json = str::from_utf8(without_bom(body)).ok()?;
-    let context = Context { json, tokenizer, vocabularies: format.vocabularies() };
-    let mut reader = serde_json::Deserializer::from_str(json);
-    let fields =
-        reader.deserialize_map(Scan { context, dialect: format.dialect(), prefixes }).ok()?;
-    reader.end().ok().map(|()| fields)
+    let context = Context { tokenizer, vocabularies: format.vocabularies() };
+    let mut cursor = Cursor::new(without_bom(body));
+    let fields = Scan { context, dialect: format.dialect(), prefixes }.run(&mut cursor).ok()?;
+    cursor.end().ok().map(|()| fields)
 }
 
 struct Scan<'a> {
@@ -45,28 +39,20 @@ struct Scan<'a> {
     prefixes: Option<&'a mut PrefixScan>,
 }
 
-impl<'de> Visitor<'de> for Scan<'_> {
-    type Value = RequestFields<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a request")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
+impl Scan<'_> {
+    fn run<'de>(mut self, cursor: &mut Cursor<'de>) -> Result<RequestFields<'de>, Malformed> {
         let mut fields = RequestFields::default();
         let vocabularies = self.context.vocabularies;
-        while let Some(Key(key)) = map.next_key()? {
+        cursor.fields(|cursor, key| {
             let meaning = vocabularies.iter().find_map(|vocabulary| (vocabulary.request_key)(&key));
-            if meaning == Some(RequestKey::Prompt) {
-                fields.has_prompt = true;
-                self.dialect.note_prompt_key(&key, &mut fields);
-                Weigher::new(&mut fields.prompt, self.prefixes.as_deref_mut(), &self.context)
-                    .value_of(&key, &mut map)?;
-            } else {
-                let value = map.next_value()?;
-                self.note(meaning, value, &mut fields);
+            if meaning != Some(RequestKey::Prompt) {
+                return Field::next_of(cursor).map(|value| self.note(meaning, value, &mut fields));
             }
-        }
+            fields.has_prompt = true;
+            self.dialect.note_prompt_key(&key, &mut fields);
+            Weigher::new(&mut fields.prompt, self.prefixes.as_deref_mut(), &self.context)
+                .weigh(cursor)
+        })?;
         if let Some(model) = fields.model.text()
             && vocabularies.iter().any(|vocabulary| (vocabulary.is_search_model)(&model))
         {
@@ -74,9 +60,7 @@ impl<'de> Visitor<'de> for Scan<'_> {
         }
         Ok(fields)
     }
-}
 
-impl Scan<'_> {
     /// Notes the value of a key that is no part of the prompt.
     fn note<'de>(
         &mut self,

@@ -158,6 +158,15 @@ impl Summary {
         new
     }
 
+    /// The summary of the same request, with this extension in place of its own.
+    pub(crate) fn with_price_of(self: &Arc<Self>, name: Option<&PricedAs>) -> Arc<Self> {
+        let priced_as = name.map(|name| name.0.clone());
+        if priced_as == self.priced_as {
+            return self.clone();
+        }
+        Arc::new(Self { priced_as, ..Self::clone(self) })
+    }
+
     /// The request's host in lower case, with its port if it names one.
     pub(crate) fn host(&self) -> &str {
         &self.route[..self.host_len]

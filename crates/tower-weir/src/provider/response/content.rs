@@ -37,9 +37,9 @@ impl Content {
     }
 
     /// Notes a JSON object, which `is_familiar` if it has some key that a vocabulary declares.
-    pub(super) fn note_shape(&mut self, json: &[u8], is_familiar: bool) {
+    pub(super) fn note_shape(&mut self, json: &[u8], is_familiar: impl FnOnce() -> bool) {
         if !self.has_output {
-            self.has_unread |= json.len() > LARGEST_SHELL || !(is_familiar || is_blank(json));
+            self.has_unread |= json.len() > LARGEST_SHELL || !(is_familiar() || is_blank(json));
         }
     }
 

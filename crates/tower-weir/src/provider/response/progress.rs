@@ -16,7 +16,7 @@ use crate::provider::bill::Billing;
 use crate::provider::dialect::Format;
 use crate::provider::framing::{Excerpt, Kept, Sink};
 use crate::provider::interface::{Counts, Estimate, Event, Findings, StopReason};
-use crate::provider::json::{Field, Object, SearchKey, bounded, without_bom};
+use crate::provider::json::{Field, Malformed, Object, SearchKey, bounded, without_bom};
 use crate::provider::judgement::{Judgement, Problem};
 use crate::provider::request::Summary;
 use crate::provider::text;
@@ -180,7 +180,9 @@ impl Progress {
             [b'{', ..] => match Event::parse(bytes, vocabularies.event_keys()) {
                 Ok(event) => self.note_event(&event, is_error),
                 // JSON that stops within a number is invalid, and not merely short.
-                Err(error) => self.note_unread(error.is_eof() || !bytes.ends_with(b"}"), is_error),
+                Err(error) => {
+                    self.note_unread(error == Malformed::Cut || !bytes.ends_with(b"}"), is_error)
+                }
             },
             _ if vocabularies.iter().any(|known| known.end_marker == Some(bytes)) => self.finish(),
             [b'[', ..] if !event.is_clipped => {
@@ -245,7 +247,7 @@ impl Progress {
         let dialect = self.format.dialect();
         self.content.search(event.bytes(), dialect);
         if self.is_document || !findings.is_known {
-            self.content.note_shape(event.bytes(), event.is_familiar());
+            self.content.note_shape(event.bytes(), || event.is_familiar(vocabularies.event_keys()));
         }
         let is_bare_error =
             findings.may_be_error && !self.content.has_output && !dialect.is_free_form();
@@ -285,7 +287,7 @@ impl Progress {
             self.billing.note_tier(findings.tier.unescaped_text());
             self.billing.has_unmetered_tool |= findings.has_unmetered_tool;
             self.note_usage(findings.usage);
-            self.counts = findings.counts.or(self.counts);
+            self.counts.update(&findings.counts);
         }
     }
 
@@ -293,7 +295,7 @@ impl Progress {
         if usage.is_object() {
             let usage = Object::of(usage);
             let vocabularies = self.format.vocabularies();
-            self.counts = vocabularies.read_usage(&usage).or(self.counts);
+            self.counts.update(&vocabularies.read_usage(&usage));
             for vocabulary in vocabularies.iter() {
                 (vocabulary.read_billing)(&usage, vocabularies, &mut self.billing);
             }

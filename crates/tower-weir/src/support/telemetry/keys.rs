@@ -1,16 +1,14 @@
-//! The keys of the series that a thread has reported to.
+//! The keys of the series that have been reported to.
 //!
-//! Making a key allocates its labels and hashes all their text, which costs several times what the
-//! report itself does. Names and labels are static and bounded, so each key is made once, and is then
-//! found by their addresses.
+//! Making a key allocates its labels and hashes all their text, and a recorder copies them once more
+//! unless they are static. That costs several times what the report itself does. Names and labels are
+//! static and bounded, so each key is made once and kept for ever, and is found by their addresses.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use metrics::{Key, Label};
-
-use super::metric::Labels;
 
 /// No metric has more labels than this. A key with more is made anew each time.
 const MOST_LABELS: usize = 3;
@@ -31,22 +29,20 @@ impl Text {
     }
 }
 
-thread_local! {
-    static KEYS: RefCell<HashMap<Series, Rc<Key>>> = RefCell::default();
-}
-
-pub(super) fn with_key<T>(name: &'static str, labels: Labels<'_>, read: impl Fn(&Key) -> T) -> T {
-    let make = || Key::from_parts(name, labels.iter().map(Label::from).collect::<Vec<_>>());
+pub(super) fn with_key<T>(
+    name: &'static str,
+    labels: &[(&'static str, &'static str)],
+    read: impl FnOnce(&Key) -> T,
+) -> T {
+    static KEYS: LazyLock<DashMap<Series, &'static Key, RandomState>> =
+        LazyLock::new(DashMap::default);
+    let owned = || labels.iter().map(Label::from).collect::<Vec<_>>();
     if labels.len() > MOST_LABELS {
-        return read(&make());
+        return read(&Key::from_parts(name, owned()));
     }
     let mut texts = [name].into_iter().chain(labels.iter().map(|&(_, value)| value));
     let series: Series = std::array::from_fn(|_| texts.next().map(Text::of));
-    let kept = KEYS
-        .try_with(|keys| keys.borrow_mut().entry(series).or_insert_with(|| make().into()).clone());
-    match kept {
-        Ok(key) => read(&key),
-        // A call can be dropped while its thread ends.
-        Err(_) => read(&make()),
-    }
+    let make = || &*Box::leak(Box::new(Key::from_static_parts(name, owned().leak())));
+    let kept = KEYS.get(&series).map(|key| *key);
+    read(kept.unwrap_or_else(|| *KEYS.entry(series).or_insert_with(make)))
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use dashmap::DashSet;
+use foldhash::fast::RandomState;
 
 use super::metric::IS_ON;
 
@@ -15,7 +16,7 @@ const ALL: usize = 256;
 /// `name` as a label's value, or "other" if there are too many. `is_proven` says that a call under
 /// this name has succeeded.
 pub(crate) fn label(name: &str, is_proven: bool) -> &'static str {
-    static KNOWN: LazyLock<DashSet<&'static str>> = LazyLock::new(DashSet::new);
+    static KNOWN: LazyLock<DashSet<&'static str, RandomState>> = LazyLock::new(DashSet::default);
     if !IS_ON {
         return "";
     }

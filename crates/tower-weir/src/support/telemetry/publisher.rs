@@ -4,11 +4,12 @@
 //! Each runtime that brings calls has its own task, since another may stand idle or have ended.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
@@ -40,8 +41,7 @@ pub(crate) trait Gauges: Send + Sync + 'static {
         let Publisher { called_on, worker, .. } = self.publisher();
         // A runtime's id cannot be kept in an atomic, and its hash can. The low bit keeps it from
         // being `NO_CALL`.
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let runtime = hasher.hash_one(Handle::current().id()) | 1;
+        let runtime = FixedState::default().hash_one(Handle::current().id()) | 1;
         if called_on.load(Relaxed) != runtime {
             called_on.store(runtime, Relaxed);
             worker.start(|running| run(Arc::downgrade(self), worker.clone(), running));

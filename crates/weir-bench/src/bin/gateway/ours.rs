@@ -107,7 +107,8 @@ async fn serve(proxy: Proxy, addresses: Addresses) -> anyhow::Result<()> {
         return Ok(proxy::serve(listener, upstream, client, never).await?);
     }
     let _recorder = status::install_recorder()?;
-    Ok(proxy::serve(listener, upstream, stack::whole(stack::limiter()).layer(client), never).await?)
+    Ok(proxy::serve(listener, upstream, stack::whole(stack::limiter()).layer(client), never)
+        .await?)
 }
 
 /// A client with room for as many connections as the program's has.

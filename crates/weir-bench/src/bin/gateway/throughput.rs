@@ -47,8 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let rate = median(own.iter().map(|turn| turn.rate).collect());
         let ratio = median(own.iter().zip(bare).map(|(a, b)| a.rate / b.rate).collect());
         let micros = median(own.iter().map(|turn| turn.micros).collect());
-        let to_nginx =
-            median(own.iter().zip(nginx).map(|(a, b)| a.micros / b.micros).collect());
+        let to_nginx = median(own.iter().zip(nginx).map(|(a, b)| a.micros / b.micros).collect());
         println!("| {name} | {rate:.0} | {ratio:.2} | {micros:.1} µs | {to_nginx:.1} |");
     }
     Ok(())
