@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tower::ServiceExt;
-use tower_weir::{Body, BodyErrorKind, Deadline, Priority, RefusalKind, Source};
+use tower_weir::{Body, BodyErrorKind, Deadline, Priority, RefusalKind, Source, Tenant};
 use weir_sim::{Chat, Embed, embedding};
 
 use super::{Dice, MODELS, Stack, TENANTS};
@@ -31,6 +31,7 @@ enum Task {
 pub struct Caller {
     task: Task,
     tenant: &'static str,
+    is_named: bool,
     model: &'static str,
     cache_control: &'static str,
     priority: Priority,
@@ -62,6 +63,7 @@ impl Caller {
         Self {
             task,
             tenant: dice.pick(TENANTS),
+            is_named: stack.has_tenants,
             model: dice.pick(MODELS),
             cache_control: dice.pick(["", "", "", "", "", "", "no-cache", "no-store"]),
             priority: Priority::new(dice.pick([1, 5, 5, 5, 10])),
@@ -107,6 +109,9 @@ impl Caller {
         headers.insert("authorization", self.tenant.parse().unwrap());
         headers.insert("cache-control", self.cache_control.parse().unwrap());
         request.extensions_mut().insert(self.priority);
+        if self.is_named {
+            request.extensions_mut().insert(Tenant::new(self.tenant));
+        }
         match self.deadline {
             Some(deadline) => request.with(Deadline::after(deadline)),
             None => request,

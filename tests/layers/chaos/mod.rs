@@ -1,4 +1,5 @@
-//! All layers at once, with random orders, settings, faults, cancellations and slow readers.
+//! All layers at once, with random orders, settings, faults, cancellations and slow readers. Most
+//! rounds have tenants with plans, and many have a group or hedging.
 //!
 //! A run is a series of rounds, each with its own seed and stack. `WEIR_CHAOS_CALLS` sets the
 //! number of calls, and `WEIR_CHAOS_SEED` the seed of the first round.

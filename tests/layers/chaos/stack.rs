@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tower::Layer;
 use tower_weir::*;
 
 use super::caller::SHORTEST_TOTAL;
-use super::{Dice, ROUND};
+use super::{Dice, ROUND, TENANTS};
 use crate::mock::{Upstream, foreign};
 use crate::store::Store;
 use crate::support::Client;
@@ -21,6 +22,7 @@ pub enum Part {
     Cache,
     SingleFlight,
     Batch,
+    Plans,
     Route,
     Retry,
     Budget,
@@ -37,12 +39,15 @@ pub struct Stack {
     order: Vec<Part>,
     /// True if the layers stand as `WeirLayer` has them.
     pub is_in_order: bool,
+    /// True if calls name their tenants, and are not told apart by their keys alone.
+    pub has_tenants: bool,
     /// The most calls that the provider may see at once, if the order promises that.
     pub max_open: Option<u64>,
     /// The calls that a meter, if it sees them all, has yet to settle.
     unsettled: Option<Arc<AtomicU64>>,
     limiter: RateLimitLayer,
     budget: BudgetLayer,
+    plans: TenantLayer,
     store: Store,
 }
 
@@ -55,6 +60,7 @@ impl Stack {
             Cache,
             SingleFlight,
             Batch,
+            Plans,
             Route,
             Retry,
             Budget,
@@ -77,6 +83,7 @@ impl Stack {
             dice.ticks(50..500),
             prices.clone(),
         );
+        let (plans, has_tenants) = (plans(dice, prices.clone()), !dice.one_in(3));
         let unsettled = Arc::new(AtomicU64::new(ROUND));
         let count = unsettled.clone();
         let meter = MeterLayer::new(prices).on_outcome(move |_, _| _ = count.fetch_sub(1, Relaxed));
@@ -93,6 +100,7 @@ impl Stack {
                     put(SingleFlightLayer::new().max_buffer_bytes(dice.pick([300, 9999])), below)
                 }
                 Batch => put(batch(dice), below),
+                Plans => put(plans.clone(), below),
                 Route => put(route(dice), below),
                 Retry => put(retry(dice), below),
                 Budget => put(budget.clone(), below),
@@ -107,13 +115,26 @@ impl Stack {
         }
         let max_open = max_open.filter(|_| is_in_order && order.contains(&Limiter));
         let unsettled = (order[0] == Meter).then_some(unsettled);
-        Self { client, order, is_in_order, max_open, unsettled, limiter, budget, store }
+        Self {
+            client,
+            order,
+            is_in_order,
+            has_tenants,
+            max_open,
+            unsettled,
+            limiter,
+            budget,
+            plans,
+            store,
+        }
     }
 
     /// True while a slot, a place in a queue, money, a lease or a meter's tab is held.
     pub fn holds_anything(&self) -> bool {
+        let spending = |tenant| self.plans.spending(tenant).now_or_never().unwrap().unwrap();
         self.limiter.snapshot().iter().any(|lane| lane.in_flight() + lane.queued() > 0)
             || self.budget.snapshot().iter().any(|budget| budget.held().as_picos() > 0)
+            || TENANTS.into_iter().chain([""]).any(|tenant| spending(tenant).held().as_picos() > 0)
             || self.store.leases() > 0
             || self.unsettled.as_ref().is_some_and(|calls| calls.load(Relaxed) != 0)
     }
@@ -145,9 +166,37 @@ fn batch(dice: &mut Dice) -> BatchLayer {
     BatchLayer::new().max_delay(dice.ticks(0..10)).max_inputs(dice.pick([2, 6, 256]))
 }
 
+fn plans(dice: &mut Dice, prices: Prices) -> TenantLayer {
+    let limits = Limits::new()
+        .quota(Quota::requests(dice.rng.u64(10..200), dice.ticks(10..100)))
+        .max_concurrent(dice.pick([2, 100]));
+    let small =
+        Plan::new().limit(limits).budget(dice.pick([0.0005, 1.0, 1.0]), dice.ticks(50..500));
+    let large = Plan::new().weight(4.0).max_priority(Priority::new(8)).members([TENANTS[1]]);
+    TenantLayer::new()
+        .plan("small", small)
+        .plan("large", large)
+        .default_plan("small")
+        .prices(prices)
+}
+
+/// Two targets in order or as a group, either of which may hedge.
 fn route(dice: &mut Dice) -> RouteLayer {
-    let first = Target::new("small").max_wait(dice.ticks(0..20));
-    RouteLayer::new().route("routed", [first, Target::new("large")])
+    let (is_group, hedge_after) = (dice.rng.bool(), dice.rng.bool().then(|| dice.ticks(1..8)));
+    let targets = ["small", "large"].map(|model| {
+        let mut target = Target::new(model);
+        if is_group {
+            let limits = Limits::new().max_concurrent(dice.pick([1, 4, 100]));
+            target = target.group("main").limit(limits).attempts(dice.pick([1, 2, 5]));
+        } else if model == "small" {
+            target = target.max_wait(dice.ticks(0..20));
+        }
+        if dice.one_in(4) {
+            target = target.response_timeout(dice.ticks(5..50));
+        }
+        hedge_after.into_iter().fold(target, Target::hedge_after)
+    });
+    RouteLayer::new().route("routed", targets)
 }
 
 fn retry(dice: &mut Dice) -> JitterRetryLayer {

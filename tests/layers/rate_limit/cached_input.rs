@@ -44,3 +44,20 @@ async fn a_prompt_that_has_outgrown_the_quota_still_goes() {
     }
     assert!(sim.elapsed() < secs(250), "{:?}", sim.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_that_max_prefixes_has_no_room_for_is_booked_in_full() {
+    let next_turn_takes = async |limiter: RateLimitLayer| {
+        let client = limiter.layer(provider());
+        let second = with_turn(opening("a", 10_000), 200);
+        for chat in [opening("a", 10_000), second.clone()] {
+            assert!(send(&client, &chat).await.is_ok());
+        }
+        for topic in 0..6 {
+            assert!(send(&client, opening(&topic.to_string(), 2000)).await.is_ok());
+        }
+        send(&client, with_turn(second, 200)).await.took
+    };
+    assert!(next_turn_takes(limiter()).await < secs(1));
+    assert!(next_turn_takes(limiter().max_prefixes(2)).await > secs(50));
+}

@@ -40,7 +40,8 @@ pub(crate) struct CallRecord {
     has_waiting_breaker: bool,
     /// The circuits that have counted the call as failed, by their addresses.
     failed_at: Vec<usize>,
-    outcome: Option<Outcome>,
+    /// Boxed, so that a call that waits does not carry its size.
+    outcome: Option<Box<Outcome>>,
 }
 
 /// Where the answer came from.
@@ -232,7 +233,7 @@ impl CallState {
 
     /// Gives the outcome to all who wait for it, now or later.
     pub(super) fn finish(&self, outcome: Outcome) {
-        self.record().outcome = Some(outcome);
+        self.record().outcome = Some(Box::new(outcome));
         self.on_outcome.notify_waiters();
     }
 
@@ -240,7 +241,7 @@ impl CallState {
     pub(super) async fn outcome(&self) -> Outcome {
         loop {
             let finished = self.on_outcome.notified();
-            if let Some(outcome) = self.record().outcome.clone() {
+            if let Some(outcome) = self.record().outcome.as_deref().cloned() {
                 return outcome;
             }
             finished.await;

@@ -271,7 +271,8 @@ impl_layer!(BudgetLayer);
 impl Middleware for BudgetLayer {
     async fn call<E: InnerError>(&self, call: &mut Call, next: &Next<E>) -> Result<Reply, E> {
         self.budgets.keep_published();
-        let mut reservation = match self.budgets.reserve(call).await {
+        // Boxed, so that a call that goes on to wait for quota does not carry its size.
+        let mut reservation = match Box::pin(self.budgets.reserve(call)).await {
             Ok(reservation) => reservation,
             Err(refusal) => return Ok(Reply::refuse(refusal, call.is_grpc())),
         };

@@ -69,7 +69,7 @@ impl Owners {
     pub(super) async fn hold(&self, call: &Call, amount: u64) -> Result<Holds, Refusal> {
         match self {
             Self::Keys(keys) => keys.hold(call, amount).await,
-            Self::Tenants(plans) => Box::pin(hold_by_plan(plans, call, amount)).await,
+            Self::Tenants(plans) => hold_by_plan(plans, call, amount).await,
         }
     }
 
