@@ -30,6 +30,8 @@ where
     S: Service<Request<Full<Bytes>>, Response = Response<B>, Future: Send> + Clone + Send + 'static,
     B: http_body::Body<Data: Send> + Send,
 {
+    // Both clients draw their jitter from this thread's generator, and the demo should be repeatable.
+    fastrand::seed(1);
     let sim = load.provider();
     let client = client_of(sim.clone());
     let start = Instant::now();
