@@ -4,7 +4,7 @@
 //! the real one, every setting has its default, and ten minutes still take about a second.
 //!
 //! ```text
-//! cargo run --release --example demo
+//! cargo run --example demo
 //! cargo run --release --example demo -- --trace AzureLLMInferenceTrace_conv.csv
 //! ```
 

@@ -20,7 +20,8 @@ const INPUT: u64 = 500_000;
 /// Bodies for this model that providers accept, with a cap whose price is about 1.
 fn odd_bodies(model: &str) -> Vec<Vec<u8>> {
     let deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
-    let oddities: [&[u8]; 5] = [br#""\ud83d""#, b"-Infinity", b"NaN", deep.as_bytes(), b"\"\xff\""];
+    let oddities: [&[u8]; 6] =
+        [br#""\ud83d""#, br#"{"\ud83d":1}"#, b"-Infinity", b"NaN", deep.as_bytes(), b"\"\xff\""];
     let end = format!(r#"]}}],"max_tokens":125000,"model":"{model}"}}"#);
     oddities.map(|it| [br#"{"messages":[{"content":["#, it, end.as_bytes()].concat()).into()
 }

@@ -1,6 +1,8 @@
 //! The program as an operator meets it: its flags, its log and its signals.
 
 use serde_json::json;
+use tower::ServiceExt;
+use tower_weir::client::Client;
 use weir_sim::{Chat, Fault, Sim};
 
 use crate::process::{PROVIDER_KEY, Process, run};
@@ -44,6 +46,39 @@ async fn with_no_upstream_only_routed_calls_go_anywhere() {
     let response = send(chat.model("other").request()).await;
     assert_eq!((response.status().as_u16(), sim.stats().calls), (404, 1));
     assert!(text(response.into_body()).await.contains("no route"));
+}
+
+#[tokio::test]
+async fn hundreds_of_open_streams_do_not_hold_up_the_next_call() {
+    let sim = Sim::builder().instant().fault(Fault::stall_after(2)).build();
+    let server = sim.serve().await.unwrap();
+    let gateway = Process::start("limit.rpm = 1000", &["--upstream", &server.url()]).await;
+    let client = Client::builder()
+        .no_proxy()
+        .system_roots(false)
+        .max_connections_per_host(1000)
+        .build()
+        .unwrap();
+    let mut streams = Vec::new();
+    // The pooled client would by default have no connection for the last of these.
+    for _ in 0..=200 {
+        let call = client.clone().oneshot(Chat::new("Hello").stream().to(&gateway.url).request());
+        let response = tokio::time::timeout(std::time::Duration::from_secs(60), call).await;
+        streams.push(response.expect("a call waits for a connection").unwrap());
+    }
+    assert_eq!(sim.stats().open, 201);
+}
+
+#[tokio::test]
+async fn calls_take_turns_on_the_upstream_connections_that_are_allowed() {
+    let sim = Sim::builder().instant().build();
+    let server = sim.serve().await.unwrap();
+    let flags = ["--upstream", &server.url(), "--max-upstream-connections", "1"];
+    let gateway = Process::start("limit.rpm = 1000", &flags).await;
+    let calls = (0..8).map(|_| send(Chat::new("Hello").to(&gateway.url).request()));
+    let responses = futures_util::future::join_all(calls).await;
+    assert!(responses.iter().all(|response| response.status() == 200));
+    assert!(gateway.page("/metrics").await.1.contains("weir_connections_opened_total 1\n"));
 }
 
 #[test]
