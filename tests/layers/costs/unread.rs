@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderValue, Request};
+use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use serde_json::json;
 use tower::Layer;
@@ -190,5 +190,40 @@ async fn a_call_to_another_api_that_reports_no_usage_pays_for_its_stated_size() 
     let request = post("https://example.com/v1/audio/speech", r#"{"model":"m"}"#);
     let client = budget.layer(Provider::default().answering(json!({})));
     send(&client, request.with(Tokens::new(INPUT, 0))).await;
+    assert_eq!(spent(&budget), "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_call_pays_by_its_length_if_its_answer_has_no_usage() {
+    let spent_after = async |status: u16, body: &'static str| {
+        let budget = budget(100.0, Prices::new().model("*", Price::new(1000.0, 0.0)));
+        let respond = move |_: &Bytes| {
+            let response =
+                Response::builder().status(status).header(CONTENT_TYPE, "application/json");
+            response.body(Body::from(body)).unwrap()
+        };
+        let request = gzipped(CHAT).map(|_| Body::from(vec![0x1f; 4000]));
+        send(&budget.layer(Provider::default().serving(respond)), request).await;
+        spent(&budget)
+    };
+    assert_eq!(spent_after(200, r#"{"choices":[{"finish_reason":"stop"}]}"#).await, "1");
+    assert_eq!(spent_after(400, r#"{"error":{"message":"No."}}"#).await, "0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn allow_unpriced_also_lets_an_unreadable_call_go_free() {
+    let budget = budget(100.0, prices()).allow_unpriced(true);
+    let client = budget.layer(Provider::default().answering(answer("new", INPUT)));
+    assert!(send(&client, gzipped(CHAT)).await.is_ok());
+    assert_eq!(spent(&budget), "0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reported_input_is_paid_for_although_the_output_has_to_be_estimated() {
+    let budget = budget(100.0, Prices::new().model("m", Price::new(2.0, 0.0)));
+    let mut answer = answer("m", INPUT);
+    answer["usage"] = json!({ "prompt_tokens": INPUT });
+    send(&budget.layer(Provider::default().answering(answer)), post(CHAT, chat_with(json!({}))))
+        .await;
     assert_eq!(spent(&budget), "1");
 }

@@ -57,7 +57,10 @@ async fn a_credential_that_keeps_being_rejected_is_refused_here_between_probes()
         assert_eq!(after(ms(100), send(&client, from("odd"))).await.status, 401);
     }
     assert_eq!(odd.stats().calls, 10 + 3);
-    assert_eq!(send(&client, from("odd")).await.refusal(), Some(RefusalKind::CredentialRejected));
+    let refused = send(&client, from("odd")).await;
+    assert_eq!(refused.refusal(), Some(RefusalKind::CredentialRejected));
+    let wait: u64 = refused.header("retry-after").unwrap().parse().unwrap();
+    assert!((1..=30).contains(&wait), "the next probe is in {wait} s");
     assert!(send(&client, from("good")).await.is_ok());
 
     odd.heal();

@@ -39,6 +39,20 @@ async fn the_member_with_most_room_as_a_share_of_its_quota_is_next() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn room_counts_slots_and_the_output_that_calls_in_flight_may_still_use() {
+    let limits: [fn(u64) -> Limits; 2] = [
+        |size| Limits::new().max_concurrent(size * 100),
+        |size| Limits::new().output_tpm(size * 100_000),
+    ];
+    for limits in limits {
+        let sims = sims::<2>();
+        let client = weir([member(0).limit(limits(3)), member(1).limit(limits(1))]);
+        send_all(&client.layer(provider(&sims)), vec![smart().max_tokens(100); 40]).await;
+        assert_eq!(calls_to(&sims), [30, 10]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_member_takes_what_its_limit_leaves_out_from_the_limiter() {
     let sims = sims::<2>();
     let limiter = RateLimitLayer::new().rpm(2).max_wait(secs(0));

@@ -41,3 +41,13 @@ async fn a_flood_in_one_lane_cannot_take_the_memory_of_all() {
     assert!(other.iter().all(Answer::is_ok));
     assert!(dropped(&flood).len() > 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_with_too_many_calls_drops_none_from_another_lane() {
+    let client = RateLimitLayer::new().rpm(1).max_queue(4).layer(instant());
+    let large = (0..5).map(|_| by("a", &Chat::sized(1000, 1).model("other")));
+    let many = "bcdefg".chars().map(|name| by(&name.to_string(), &chat()));
+    let (large, many) =
+        join(send_all(&client, large), after(secs(1), send_all(&client, many))).await;
+    assert_eq!((dropped(&large), dropped(&many)), (vec![], vec![5]));
+}

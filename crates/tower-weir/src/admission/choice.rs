@@ -52,3 +52,34 @@ pub(crate) fn choose(offers: &[Offer], waits_until: Time, now: Time) -> Option<u
     // Of equals, the one that the route lists first is taken.
     in_time.rev().max_by(|(_, a), (_, b)| compare(a, b)).map(|(index, _)| index)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::cause::Cause;
+
+    const NOW: Time = Time::from_secs(10);
+
+    fn offer(tokens_seen: u64, room: Option<f64>, in_flight: u64) -> Offer {
+        let seen = Seen { has_cache_key: false, tokens: tokens_seen };
+        Offer { not_until: NotUntil::NOW, seen, room, in_flight, last_turn: 0 }
+    }
+
+    #[test]
+    fn a_cache_counts_until_a_member_with_no_limit_is_crowded() {
+        let chosen = |room, calls| choose(&[offer(0, room, 3), offer(500, room, calls)], NOW, NOW);
+        assert_eq!([chosen(None, 10), chosen(None, 11)], [Some(1), Some(0)]);
+        assert_eq!(chosen(Some(0.5), 1000), Some(1));
+    }
+
+    #[test]
+    fn a_call_waits_for_a_cache_and_not_for_more_room() {
+        let later = NotUntil::certain(NOW + CACHE_PATIENCE, Cause::Queue);
+        let chosen = |tokens_seen, waits_until| {
+            let soon = Offer { not_until: later, ..offer(tokens_seen, Some(0.9), 0) };
+            choose(&[soon, offer(0, Some(0.1), 0)], waits_until, NOW)
+        };
+        assert_eq!(chosen(500, NOW + CACHE_PATIENCE), Some(0));
+        assert_eq!([chosen(0, NOW + CACHE_PATIENCE), chosen(500, NOW)], [Some(1); 2]);
+    }
+}

@@ -187,3 +187,37 @@ impl Average {
         self.variance.sqrt()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::provider::{Format, ScanOptions};
+
+    /// A prompt that is estimated at 21,000 tokens.
+    fn request() -> Summary {
+        let (head, ()) = http::Request::post("/v1/chat/completions").body(()).unwrap().into_parts();
+        let body = format!(r#"{{"model":"m","messages":["{}"]}}"#, "a".repeat(100_000));
+        Summary::read(&head, Some(body.as_bytes()), Format::of(&head, &[]), ScanOptions::default())
+    }
+
+    /// The input that is expected once a call, half of which had been seen, has used this much.
+    fn input_after(input: u64, cached: u64) -> u64 {
+        let (request, mut forecaster) = (request(), Forecaster::default());
+        let usage = Usage::new(input, 1).with_cached_input_tokens(cached);
+        forecaster.learn_cached(&request, 0.5, usage);
+        forecaster.forecast_with(&request, request.input / 2, 0).input
+    }
+
+    #[test]
+    fn what_was_seen_is_free_only_as_far_as_it_has_turned_out_to_be_cached() {
+        assert_eq!(Forecaster::default().forecast_with(&request(), 10_500, 0).input, 21_000);
+        assert_eq!(input_after(21_000, 10_500), 10_500);
+        assert_eq!(input_after(21_000, 4200), 16_800);
+        assert_eq!(input_after(21_000, 0), 21_000);
+    }
+
+    #[test]
+    fn after_a_hit_the_estimate_is_corrected_by_what_was_not_cached() {
+        assert_eq!(input_after(24_000, 10_500), 13_500);
+    }
+}

@@ -119,3 +119,20 @@ impl PromptCache {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prompt_stays_cached_for_five_minutes_from_when_it_was_last_sent() {
+        let prefix = Prefix { fingerprint: Fingerprint::of("prompt"), tokens: 2000 };
+        let prompt = Prefixes { longest_first: [prefix].into(), cache_key: None };
+        let (mut cache, at) = (PromptCache::new(DEFAULT_PREFIXES), Time::from_secs);
+        cache.note_sent(&prompt, at(0));
+        assert_eq!(cache.cached(&prompt, at(1)), 0);
+        cache.note_answered(&prompt, at(0), at(2));
+        cache.note_sent(&prompt, at(200));
+        assert_eq!([499, 500].map(|now| cache.cached(&prompt, at(now))), [2000, 0]);
+    }
+}

@@ -1,5 +1,6 @@
 //! Costs at prices from tables. `file/tests.rs` has those at prices from a file.
 
+use super::calculation::{Gap, Gaps};
 use super::{ModelNames, Price, Priced, Prices};
 use crate::provider::{Bill, Billing, Details, Pass, Usage};
 
@@ -80,6 +81,56 @@ fn each_modality_is_paid_for_once() {
     let all = text.audio_input(10.0).image_input(100.0).audio_output(20.0).image_output(200.0);
     let prices = Prices::new().model("all", all).model("text", text);
     assert_eq!([cost(&prices, "all", usage), cost(&prices, "text", usage)], ["333", "~9"]);
+}
+
+#[test]
+fn cached_audio_is_neither_other_audio_nor_other_cached_input() {
+    let details = Details {
+        audio_input_tokens: 3 * MILLION,
+        cached_audio_tokens: MILLION,
+        ..Details::default()
+    };
+    let usage = Usage::new(10 * MILLION, 0).with_cached_input_tokens(5 * MILLION);
+    let prices =
+        table("m = { input = 1, cached_input = 10, audio_input = 100, cached_audio_input = 1000 }");
+    assert_eq!(cost(&prices, "m", usage.with_details(details)), "1243");
+}
+
+#[test]
+fn a_recording_is_paid_for_by_its_tokens_or_by_its_seconds_and_never_both() {
+    let prices = table(
+        "both = { input = 1, output = 0, audio_input = 5, per_audio_second = 0.5 }
+         seconds = { input = 1, output = 0, per_audio_second = 0.5 }
+         neither = { input = 1, output = 0 }",
+    );
+    let costs = |tokens, output, audio_seconds| {
+        let details = Details { audio_input_tokens: tokens, audio_seconds, ..Details::default() };
+        let usage = Usage::new(tokens, output).with_details(details);
+        ["both", "seconds", "neither"].map(|model| cost(&prices, model, usage))
+    };
+    assert_eq!(costs(MILLION, 0, 60), ["5", "30", "~1"]);
+    assert_eq!(costs(MILLION, 10, 0), ["5", "~1", "~1"]);
+    assert_eq!(costs(0, 0, 60)[..2], ["30", "30"]);
+}
+
+#[test]
+fn a_price_that_a_long_prompt_leaves_as_it_is_stays_exact() {
+    let prices = Prices::new()
+        .model("same", Price::new(1.0, 10.0).cached_input(0.1))
+        .above("same", 1000, Price::new(1.0, 15.0))
+        .model("free", Price::new(0.0, 10.0).cached_input(0.1))
+        .above("free", 1000, Price::new(1.0, 15.0));
+    let usage = Usage::new(MILLION, 0).with_cached_input_tokens(MILLION);
+    assert_eq!([cost(&prices, "same", usage), cost(&prices, "free", usage)], ["0.1", "0.1"]);
+}
+
+#[test]
+fn a_warning_names_the_one_thing_that_has_no_price() {
+    for gap in [Gap::Tier, Gap::Region, Gap::Time, Gap::PassModel, Gap::Host, Gap::Tool] {
+        let mut gaps = Gaps::default();
+        gaps.note(gap);
+        assert_eq!(Vec::from_iter(gaps.iter().map(Gap::name)), [gap.name()]);
+    }
 }
 
 #[test]

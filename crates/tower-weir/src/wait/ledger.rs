@@ -209,6 +209,40 @@ mod tests {
     }
 
     #[test]
+    fn a_charge_and_its_correction_count_less_for_a_tenant_of_more_weight() {
+        let (ledger, flow) = (SharedLedger::default(), flow("heavy"));
+        let common = Entry { ledger: ledger.clone(), waited_with: None };
+        let pending = PendingCharge { flow, weight: 4.0, others: 8.0, own: None, common };
+        let charged = pending.charge(Costs::both(400.0));
+        let served = |amount| Served::NOTHING.plus(amount);
+        assert_eq!(ledger.lock().count(flow), Some(served(100.0)));
+        assert_eq!(ledger.lock().level(flow), served(25.0));
+        charged.correct(Costs::both(800.0));
+        assert_eq!(ledger.lock().count(flow), Some(served(200.0)));
+    }
+
+    #[test]
+    fn a_tenant_that_waits_again_keeps_its_debt_and_saves_nothing_up() {
+        let mut ledger = Ledger::default();
+        ledger.charge(flow("early"), None, 10.0, 0.0);
+        ledger.charge(flow("busy"), None, 100.0, 0.0);
+        assert_eq!(ledger.lift(flow("busy")), Served::NOTHING.plus(105.0));
+        assert_eq!(ledger.lift(flow("early")), Served::NOTHING.plus(55.0));
+    }
+
+    #[test]
+    fn a_sweep_forgets_no_tenant_that_is_in_debt() {
+        let mut ledger = Ledger::default();
+        ledger.charge(flow("busy"), None, 1e9, 1e18);
+        let debt = ledger.count(flow("busy"));
+        for name in 0..4 * FIRST_SWEEP {
+            ledger.charge(flow(name), None, 1.0, 0.0);
+        }
+        assert_eq!(ledger.count(flow("busy")), debt);
+        assert!(ledger.len() <= FIRST_SWEEP);
+    }
+
+    #[test]
     fn names_without_end_take_bounded_memory() {
         let mut ledger = Ledger::default();
         for name in 0..3 * MOST_COUNTS {
