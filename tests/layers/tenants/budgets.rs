@@ -172,7 +172,7 @@ async fn a_call_that_is_dropped_while_it_waits_for_quota_pays_and_holds_nothing(
 
 #[tokio::test(start_paused = true)]
 async fn a_plans_second_budget_for_one_period_replaces_the_first_and_no_other() {
-    let plan = yearly(2.0).budget(4.0, 2 * YEAR);
+    let plan = yearly(2.0).budget(4.0, YEAR - DAY);
     assert_eq!(pay(&stack(&all_on(plan.clone().budget(3.0, YEAR))), "a", 9).await, 3);
     assert_eq!(pay(&stack(&all_on(plan.budget(9.0, YEAR))), "a", 9).await, 4);
 }

@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_prompt_stays_cached_for_five_minutes_from_when_it_was_last_sent() {
-        let prefix = Prefix { fingerprint: Fingerprint::of("prompt"), tokens: 2000 };
+        let prefix = Prefix { fingerprint: Fingerprint::default(), tokens: 2000 };
         let prompt = Prefixes { longest_first: [prefix].into(), cache_key: None };
         let (mut cache, at) = (PromptCache::new(DEFAULT_PREFIXES), Time::from_secs);
         cache.note_sent(&prompt, at(0));

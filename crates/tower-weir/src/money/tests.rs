@@ -91,9 +91,8 @@ fn cached_audio_is_neither_other_audio_nor_other_cached_input() {
         ..Details::default()
     };
     let usage = Usage::new(10 * MILLION, 0).with_cached_input_tokens(5 * MILLION);
-    let prices =
-        table("m = { input = 1, cached_input = 10, audio_input = 100, cached_audio_input = 1000 }");
-    assert_eq!(cost(&prices, "m", usage.with_details(details)), "1243");
+    let prices = table("m = { input = 1, cached_input = 10, audio_input = 100 }");
+    assert_eq!(cost(&prices, "m", usage.with_details(details)), "~253");
 }
 
 #[test]
