@@ -181,7 +181,7 @@ impl Progress {
                 Ok(event) => self.note_event(&event, is_error),
                 // JSON that stops within a number is invalid, and not merely short.
                 Err(error) => {
-                    self.note_unread(error == Malformed::Cut || !bytes.ends_with(b"}"), is_error)
+                    self.note_unread(error == Malformed::Cut || !bytes.ends_with(b"}"), is_error);
                 }
             },
             _ if vocabularies.iter().any(|known| known.end_marker == Some(bytes)) => self.finish(),
