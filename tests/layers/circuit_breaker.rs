@@ -253,6 +253,18 @@ async fn a_waiting_call_is_refused_as_soon_as_the_circuit_opens_past_its_deadlin
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_task_is_left_when_an_opening_circuit_refuses_its_last_waiting_call() {
+    let (breaker, client, sim) = opened(patient().probes(1).probe_timeout(secs(3600))).await;
+    sim.inject(Fault::status(500).after(secs(1)));
+    let hurried = chat().with(Deadline::after(secs(50)));
+    let (_, hurried) = tokio::join!(send(&client, chat()), send(&client, hurried));
+    assert_eq!(hurried.refusal(), REFUSED);
+    drop((breaker, client));
+    sleep(secs(600)).await;
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_does_not_fail_a_backlog_that_waits() {
     let outage = Fault::status(503).after(ms(100)).during(secs(5)..secs(100));
     let sim = Sim::builder().fault(outage).build();

@@ -85,6 +85,16 @@ async fn lanes_beyond_the_cap_share_one_until_others_are_forgotten() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_model_in_steady_use_keeps_its_lane_in_a_full_table_even_with_no_quota() {
+    let layer = limiter().max_lanes(1);
+    waits(layer.clone(), to(["steady"])).await;
+    after(secs(59), waits(layer.clone(), to(["invented"]))).await;
+    assert_eq!(names(&layer), ["(overflow)", "sim.invalid/steady"]);
+    after(secs(61), waits(layer.clone(), to(["new"]))).await;
+    assert_eq!(names(&layer), ["sim.invalid/new"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_idle_lane_is_kept_while_it_holds_spent_quota() {
     let layer = limiter().rpd(1);
     let (client, _) = over_instant(&layer);

@@ -178,8 +178,12 @@ impl<N: Clone, G> WaitQueue<N, G> {
         let mut order = self.order.lock();
         let Removed { waiter: sleeper, weight, served } = order.as_mut()?.remove(rank)?;
         order.take_if(|order| order.len() == 0 && !order.has_history());
-        self.len.fetch_sub(1, Relaxed);
+        let was_last = self.len.fetch_sub(1, Relaxed) == 1;
         self.bytes.fetch_sub(sleeper.place.bytes(), Relaxed);
+        drop(order);
+        if was_last {
+            self.end_driver();
+        }
         let asker = Asker { flow: rank.flow(), weight, waited_with: Some(served) };
         Some(Waiter { sleeper, asker })
     }
@@ -202,6 +206,13 @@ impl<N: Clone, G> WaitQueue<N, G> {
         self.bytes.store(0, Relaxed);
         drop(order);
         drop(calls);
+        self.end_driver();
+    }
+
+    /// The driver sleeps until the first call's time, and keeps the resource alive meanwhile. So
+    /// whatever empties the queue must wake it, for it to see that it can stop.
+    fn end_driver(&self) {
+        self.driver.wake();
     }
 }
 

@@ -218,8 +218,8 @@ impl<'a, R: Resource> Wait<'a, R> {
         let queue = self.resource.queue();
         let was_first = queue.is_next(self.rank);
         if queue.take(self.rank).is_some() && (was_first || queue.is_next(self.rank)) {
-            // The next call may need less, and with none left the driver can stop.
-            queue.driver.wake();
+            // The next call may need less.
+            queue.wake();
         }
     }
 }

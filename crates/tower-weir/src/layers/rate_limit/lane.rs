@@ -23,6 +23,10 @@ use crate::wait::{
     Charged, Denial, GaveUp, ON_CHANGE, PendingCharge, Rank, Resource, Turn, WaitQueue,
 };
 
+/// A model that answers keeps its lane for this long after a call, even in a full table. Otherwise
+/// invented names could take its place between two calls, and it would share their lane and pauses.
+const IN_USE_FOR: Duration = Duration::from_secs(60);
+
 pub(super) struct Lane {
     pub(super) name: EntryName,
     /// The model or pool whose limits apply.
@@ -354,8 +358,11 @@ impl Idle for Lane {
         // keep its lane for a day, or a few thousand such names would fill the table.
         let settings = &self.common.settings;
         let is_of_a_model = settings.key.is_none() && !settings.is_of_plans;
-        let is_doubtful = state.has_only_rejections && is_of_a_model;
-        (is_doubtful || !state.admission.is_needed(now)).then_some(state.last_used)
+        if is_of_a_model && state.has_only_rejections {
+            return Some(state.last_used);
+        }
+        let is_in_use = is_of_a_model && now < state.last_used + IN_USE_FOR;
+        (!is_in_use && !state.admission.is_needed(now)).then_some(state.last_used)
     }
 }
 
