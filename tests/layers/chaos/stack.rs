@@ -192,7 +192,9 @@ fn route(dice: &mut Dice) -> RouteLayer {
             target = target.max_wait(dice.ticks(0..20));
         }
         if dice.one_in(4) {
-            target = target.response_timeout(dice.ticks(5..50));
+            // If both targets gave up before a healthy provider answers, no call could succeed.
+            let shortest = if model == "small" { 5 } else { 20 };
+            target = target.response_timeout(dice.ticks(shortest..50));
         }
         hedge_after.into_iter().fold(target, Target::hedge_after)
     });
