@@ -242,3 +242,18 @@ async fn a_foreign_layers_retries_count_as_attempts() {
 fn a_builder_names_a_senseless_value() {
     _ = JitterRetryLayer::new().attempts(0);
 }
+
+#[test]
+fn prices_and_outcomes_can_be_used_across_catch_unwind() {
+    use std::panic::{RefUnwindSafe, UnwindSafe, catch_unwind};
+
+    fn is_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+    is_unwind_safe::<tower_weir::Outcome>();
+    is_unwind_safe::<tower_weir::Prices>();
+
+    let prices = tower_weir::Prices::new().model("known", tower_weir::Price::new(1.0, 1.0));
+    let before = format!("{prices:?}");
+    let tiered = || prices.clone().tier("unknown", "priority", tower_weir::Price::new(2.0, 2.0));
+    assert!(catch_unwind(tiered).is_err());
+    assert_eq!(format!("{prices:?}"), before);
+}

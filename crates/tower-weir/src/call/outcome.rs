@@ -1,6 +1,7 @@
 //! How a call ended.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +60,11 @@ pub struct Outcome {
     pub(super) queued: Duration,
     pub(super) duration: Duration,
 }
+
+// Not all fields have these traits, and programs may rely on them. An outcome is only ever read, so
+// a panic cannot leave it half changed.
+impl UnwindSafe for Outcome {}
+impl RefUnwindSafe for Outcome {}
 
 /// Where the model of a call that was not routed is named.
 #[derive(Clone)]

@@ -4,6 +4,7 @@
 //! one step, so no call is ever priced by half of each.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,6 +35,11 @@ use crate::support::setting::{ByModel, ConfigError, ConfigWarning, Count};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Prices(Arc<RwLock<Arc<PriceList>>>);
+
+// The lock does not have these traits, and programs may rely on them. A panic cannot leave the
+// prices half changed, since a list is replaced in one step.
+impl UnwindSafe for Prices {}
+impl RefUnwindSafe for Prices {}
 
 impl Prices {
     /// A table with no prices.
