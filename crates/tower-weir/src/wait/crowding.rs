@@ -66,7 +66,7 @@ impl<R: Resource> AnyQueue for R {
         // A call that has just left has made room as well.
         if let Some(waiter) = self.queue().take(rank) {
             waiter.refuse(self.refusal(GaveUp::Full(full)));
-            self.queue().driver().wake();
+            self.queue().wake();
         }
         true
     }

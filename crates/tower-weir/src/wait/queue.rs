@@ -182,7 +182,7 @@ impl<N: Clone, G> WaitQueue<N, G> {
         self.bytes.fetch_sub(sleeper.place.bytes(), Relaxed);
         drop(order);
         if was_last {
-            self.end_driver();
+            self.let_driver_stop();
         }
         let asker = Asker { flow: rank.flow(), weight, waited_with: Some(served) };
         Some(Waiter { sleeper, asker })
@@ -206,12 +206,12 @@ impl<N: Clone, G> WaitQueue<N, G> {
         self.bytes.store(0, Relaxed);
         drop(order);
         drop(calls);
-        self.end_driver();
+        self.let_driver_stop();
     }
 
     /// The driver sleeps until the first call's time, and keeps the resource alive meanwhile. So
     /// whatever empties the queue must wake it, for it to see that it can stop.
-    fn end_driver(&self) {
+    fn let_driver_stop(&self) {
         self.driver.wake();
     }
 }

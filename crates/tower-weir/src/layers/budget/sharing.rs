@@ -45,8 +45,7 @@ impl Member for Budget {
                 wait::deliver(&**self, waiter, hold);
             }
         }
-        // The driver must look even if the queue is empty now, or it would sleep on for minutes.
-        self.queue.driver().wake();
+        self.queue.wake();
         self.on_answer.notify_waiters();
         self.raise(result.thresholds);
     }

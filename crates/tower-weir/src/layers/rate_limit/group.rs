@@ -336,6 +336,6 @@ impl Claimant<Permit> for GroupQueue {
                 wait::deliver(self, waiter, grant);
             }
         }
-        self.queue.driver().wake();
+        self.queue.wake();
     }
 }

@@ -354,10 +354,10 @@ impl Resource for Lane {
 impl Idle for Lane {
     fn idle_since(&self, now: Time) -> Option<Time> {
         let state = self.state.lock();
-        // A model that has never answered may be an invented one. What was spent on it must not
-        // keep its lane for a day, or a few thousand such names would fill the table.
         let settings = &self.common.settings;
         let is_of_a_model = settings.key.is_none() && !settings.is_of_plans;
+        // A model that has never answered may be an invented one. What was spent on it must not
+        // keep its lane for a day, or a few thousand such names would fill the table.
         if is_of_a_model && state.has_only_rejections {
             return Some(state.last_used);
         }

@@ -27,14 +27,7 @@ impl Member for Lane {
             }
             let waiting = self.waiting(state, fleet.batch(), now);
             let State { admission, fleet, .. } = state;
-            let step =
-                fleet.as_mut().map_or(Step::Stop, |fleet| fleet.prepare(admission, waiting, now));
-            if matches!(step, Step::Stop) {
-                // The store's grants leave the queue behind the driver's back. It would sleep on for
-                // ever, and keep the idle lane from being forgotten.
-                self.queue.driver().wake();
-            }
-            step
+            fleet.as_mut().map_or(Step::Stop, |fleet| fleet.prepare(admission, waiting, now))
         })
     }
 
